@@ -1,0 +1,24 @@
+"""BGF and the length-generalisation benchmark it was proposed on."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bgflab import models, optim, runs, tasks
+    from bgflab.training import Run, evaluate, train, train_many
+
+__version__ = "0.1.0"
+__all__ = ["Run", "evaluate", "models", "optim", "runs", "tasks", "train", "train_many"]
+
+
+# Loaded on first use, so that `bgflab.optim` costs no more than importing torch.
+def __getattr__(name: str) -> Any:
+    if name in ("models", "optim", "runs", "tasks"):
+        return import_module(f"bgflab.{name}")
+    if name in __all__:
+        return getattr(import_module("bgflab.training"), name)
+    raise AttributeError(f"module 'bgflab' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

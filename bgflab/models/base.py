@@ -1,0 +1,97 @@
+"""What the models share: how the input is laid out, and how weights start."""
+
+import math
+from typing import Annotated
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from bgflab._checks import InputError, Options
+from bgflab.tasks import Task
+
+Size = Annotated[int, Field(ge=1, le=65_536)]
+
+
+class ModelOptions(Options):
+    computation_steps: int = Field(default=0, ge=0, le=1_000)
+    """Computation tokens per input token, placed between the input and the answer."""
+
+
+class Linear(nn.Linear):
+    """`nn.Linear` with Haiku's start: a normal cut at ±2, times 1/sqrt(fan-in) or `std`; zero bias."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        generator: torch.Generator | None,
+        bias: bool = True,
+        std: float | None = None,
+    ) -> None:
+        self._std = std or 1 / math.sqrt(inputs)
+        self._generator = generator
+        super().__init__(inputs, outputs, bias)
+        self._generator = None
+
+    def reset_parameters(self) -> None:
+        if self.weight.is_meta:
+            return
+        cut = 2 * self._std
+        nn.init.trunc_normal_(self.weight, std=self._std, a=-cut, b=cut, generator=self._generator)
+        if self.bias is not None:
+            nn.init.zeros_(self.bias)
+
+
+class SequenceModel(nn.Module):
+    """Reads the input, any computation tokens and one blank per output token, and answers at the blanks."""
+
+    readout: Linear
+
+    def __init__(self, task: Task, options: ModelOptions) -> None:
+        super().__init__()
+        self.task = task
+        self.computation_steps = options.computation_steps
+        self.vocabulary_size = task.input_size + 1 + (options.computation_steps > 0)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Logits (B, m, classes) for tokens (B, n)."""
+        self._check(inputs)
+        length = inputs.shape[1]
+        tokens = nn.functional.one_hot(self.padded(inputs.long()), self.vocabulary_size)
+        features = self.features(tokens.to(self.readout.weight.dtype), length)
+        return self.readout(features[:, -self.task.output_length(length) :])
+
+    def features(self, tokens: Tensor, input_length: int) -> Tensor:
+        """What the readout sees at each position (B, T, hidden), from one-hot tokens (B, T, vocabulary)."""
+        raise NotImplementedError
+
+    def haiku_names(self) -> dict[str, str]:
+        """The name in DeepMind's code of each submodule that has weights, and of each loose parameter."""
+        raise NotImplementedError
+
+    def padded_length(self, input_length: int) -> int:
+        return input_length * (1 + self.computation_steps) + self.task.output_length(input_length)
+
+    def padded(self, inputs: Tensor) -> Tensor:
+        """The whole token sequence (..., T) that the model reads."""
+        length = inputs.shape[-1]
+        tokens = inputs.new_full((*inputs.shape[:-1], self.padded_length(length)), self.vocabulary_size - 1)
+        tokens[..., :length] = inputs
+        if self.computation_steps:
+            tokens[..., length : length * (1 + self.computation_steps)] = self.task.input_size
+        return tokens
+
+    def _check(self, inputs: Tensor) -> None:
+        if not isinstance(inputs, Tensor) or inputs.is_floating_point():
+            kind = inputs.dtype if isinstance(inputs, Tensor) else type(inputs).__name__
+            raise InputError(f"inputs must be a tensor of integer tokens, got {kind}")
+        if inputs.ndim != 2 or inputs.numel() == 0:
+            shape = tuple(inputs.shape)
+            raise InputError(f"inputs must have shape (batch, length), both at least 1, got {shape}")
+        if torch.compiler.is_compiling():
+            return
+        for token in map(int, torch.aminmax(inputs)):
+            if not 0 <= token < self.task.input_size:
+                alphabet = f"the alphabet of {self.task.name}, 0 to {self.task.input_size - 1}"
+                raise InputError(f"token {token} is outside {alphabet}")

@@ -1,0 +1,56 @@
+"""Every model: its settings, its readable module and its fast path."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from bgflab._checks import Options, Registry
+from bgflab.models import memory, recurrent, transformer
+from bgflab.models.fast import FastPath
+from bgflab.models.fast.cells import FastLSTM, FastRNN
+from bgflab.models.fast.stack import FastStackRNN
+from bgflab.models.fast.tape import FastTapeRNN
+from bgflab.models.fast.transformer import FastTransformer
+from bgflab.tasks import Task
+
+
+@dataclass(frozen=True)
+class Architecture:
+    name: str
+    options: type[Options]
+    build: Callable[[Task, Any, torch.Generator | None], Any]
+
+
+MODELS = Registry[Architecture]("model")
+_FAST_PATHS: dict[type, Callable[[Any], FastPath]] = {}
+
+
+def _register(
+    name: str, module: type, options: type[Options], fast: Callable[[Any], FastPath], *aliases: str
+) -> None:
+    MODELS.add(name, Architecture(name, options, module), *aliases)
+    _FAST_PATHS[module] = fast
+
+
+def _register_transformer(encoding: str, module: type, options: type[Options], *aliases: str) -> None:
+    _register(f"transformer_{encoding}", module, options, FastTransformer, f"tf_{encoding}", *aliases)
+
+
+_register("rnn", recurrent.RNN, recurrent.RecurrentOptions, FastRNN)
+_register("lstm", recurrent.LSTM, recurrent.RecurrentOptions, FastLSTM)
+_register("stack_rnn", memory.StackRNN, memory.StackOptions, FastStackRNN)
+_register("tape_rnn", memory.TapeRNN, memory.TapeOptions, FastTapeRNN)
+_register_transformer("none", transformer.Transformer, transformer.TransformerOptions)
+_register_transformer("sincos", transformer.SinCosTransformer, transformer.SinusoidOptions)
+_register_transformer("alibi", transformer.AlibiTransformer, transformer.TransformerOptions)
+# The paper's "TF (Rot)" is Transformer-XL's relative encoding, not the rotary one.
+_register_transformer("relative", transformer.RelativeTransformer, transformer.SinusoidOptions, "tf_rot")
+_register_transformer("rotary", transformer.RotaryTransformer, transformer.RotaryOptions)
+
+
+def fast_path(model: torch.nn.Module) -> FastPath | None:
+    """The fast path for models like this one. A subclass has none: it may compute something else."""
+    make = _FAST_PATHS.get(type(model))
+    return make(model) if make else None

@@ -1,0 +1,37 @@
+"""The 15 tasks of "Neural Networks and the Chomsky Hierarchy"."""
+
+from bgflab._checks import Registry
+from bgflab.tasks import binary, modular, regular, stack, strings
+from bgflab.tasks.base import Batch, Task
+
+__all__ = ["Batch", "Task", "get", "names"]
+
+_TASKS = Registry[Task]("task")
+for _task, _abbreviation in [
+    (regular.EvenPairs(), "EP"),
+    (regular.ParityCheck(), "PC"),
+    (regular.CycleNavigation(), "CN"),
+    (modular.ModularArithmetic(), "MA"),
+    (strings.ReverseString(), "RS"),
+    (stack.StackManipulation(), "SM"),
+    (modular.ModularArithmeticBrackets(), "MAB"),
+    (modular.SolveEquation(), "SE"),
+    (strings.DuplicateString(), "DS"),
+    (strings.MissingDuplicate(), "MD"),
+    (strings.OddsFirst(), "OF"),
+    (binary.BinaryAddition(), "BA"),
+    (binary.BinaryMultiplication(), "BM"),
+    (binary.ComputeSqrt(), "CS"),
+    (strings.BucketSort(), "BS"),
+]:
+    _TASKS.add(_task.name, _task, _abbreviation)
+
+
+def names() -> list[str]:
+    """The tasks' names, from the lowest level of the hierarchy to the highest."""
+    return _TASKS.names()
+
+
+def get(name: str | Task) -> Task:
+    """The task with this name or abbreviation, in any case and with any separators. A Task passes through."""
+    return name if isinstance(name, Task) else _TASKS.get(name)

@@ -1,0 +1,91 @@
+import pytest
+import torch
+from helpers import seeded, tiny
+
+from bgflab import models, tasks
+from bgflab.models.fast import transformer
+from bgflab.models.registry import fast_path
+
+TRANSFORMERS = [name for name in models.names() if name.startswith("transformer")]
+
+
+def perturbed_models(name, task, runs, **settings):
+    built = [models.build(name, task, generator=seeded(run), **tiny(name) | settings) for run in range(runs)]
+    generator = seeded()
+    with torch.no_grad():
+        for model in built:
+            for parameter in model.parameters():
+                parameter += 0.1 * torch.randn(parameter.shape, generator=generator)
+    return [model.double().eval() for model in built]
+
+
+def stacked_weights(built):
+    return {
+        key: torch.stack([model.get_parameter(key).detach() for model in built]).requires_grad_()
+        for key, _ in built[0].named_parameters()
+    }
+
+
+def assert_equal_to_readable(built, lengths):
+    fast, weights = fast_path(built[0]), stacked_weights(built)
+    for length in lengths:
+        inputs = built[0].task.sample(5 * len(built), length, seeded()).inputs.unflatten(0, (-1, 5))
+        expected = torch.stack([model(rows) for model, rows in zip(built, inputs, strict=True)])
+        direction = torch.randn(expected.shape, generator=seeded(), dtype=torch.float64)
+        for model in built:
+            model.zero_grad()
+        expected.backward(direction)
+
+        logits = fast.logits(weights, inputs)
+        torch.testing.assert_close(logits, expected)
+        for key, gradient in zip(
+            weights, torch.autograd.grad(logits, [*weights.values()], direction), strict=True
+        ):
+            torch.testing.assert_close(
+                gradient, torch.stack([model.get_parameter(key).grad for model in built])
+            )
+        with torch.no_grad():
+            torch.testing.assert_close(fast.logits(weights, inputs), expected)
+
+
+@pytest.mark.parametrize("name", models.names())
+@pytest.mark.parametrize("task", ["MAB", "SM"])
+@pytest.mark.parametrize(("runs", "computation_steps"), [(1, 0), (3, 1)])
+def test_outputs_and_gradients_equal_the_readable_model(name, task, runs, computation_steps):
+    built = perturbed_models(name, task, runs, computation_steps=computation_steps)
+    assert_equal_to_readable(built, lengths=[9, 1, 2, 14, 3])
+
+
+@pytest.mark.parametrize("name", ["stack_rnn", "tape_rnn"])
+@pytest.mark.parametrize(("cells", "grow"), [(1, False), (2, False), (4, False), (5, False), (3, True)])
+def test_overflow_and_wrap_around(name, cells, grow):
+    built = perturbed_models(name, "RS", 2, memory_size=cells, cell_size=3, grow_memory=grow)
+    assert_equal_to_readable(built, lengths=[8, 3, 11])
+
+
+@pytest.mark.parametrize("name", TRANSFORMERS)
+def test_attention_in_blocks_of_queries(name, monkeypatch):
+    monkeypatch.setattr(transformer, "_QUERY_BLOCK", 4)
+    assert_equal_to_readable(perturbed_models(name, "RS", 2), lengths=[7])
+
+
+@pytest.mark.parametrize("name", TRANSFORMERS)
+def test_dropout_falls_where_the_readable_model_has_it(name):
+    (model,) = perturbed_models(name, "RS", 1, dropout=0.25)
+    fast, inputs = fast_path(model), tasks.get("RS").sample(64, 6, seeded()).inputs
+    noise = fast.draw_noise([seeded()], inputs[None])
+    values = torch.cat([mask.flatten() for mask in noise])
+    assert (values == 0).double().mean() == pytest.approx(0.25, abs=0.01)
+    assert values.unique().tolist() == [0, 1 / 0.75]
+
+    masks = iter(noise)
+
+    def apply_next_mask(module, arguments, output):
+        mask = next(masks).view(64, -1, 16)
+        return torch.cat([output[:, : -mask.shape[1]], output[:, -mask.shape[1] :] * mask], dim=1)
+
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.register_forward_hook(apply_next_mask)
+    torch.testing.assert_close(fast.logits(stacked_weights([model]), inputs[None], noise)[0], model(inputs))
+    assert next(masks, None) is None
