@@ -1,0 +1,287 @@
+"""BGF: balancing gradient frequencies."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+from torch.optim.optimizer import ParamsT
+
+from bgflab.optim import _window
+from bgflab.optim._norms import global_norm, norms, precise
+from bgflab.optim._validation import free_bytes, require_count, require_flag, require_number
+from bgflab.optim._wrapper import Wrapper
+
+
+class BGFWrapper(Wrapper):
+    """BGF's gradient filter in front of any optimizer.
+
+    For each parameter tensor, the gradient g is mixed with `low`, a slow average of the raw gradients that
+    is rescaled to g's norm::
+
+        g' = (1 - balance) * g + balance * (|g| / |low|) * low
+
+    g' is then clipped, if asked, and handed to `optimizer`. `p.grad` is left as it was. The first `window`
+    steps use g unchanged, and so does any step on which `low` is zero.
+
+    Args:
+        optimizer: any `torch.optim.Optimizer` that steps without a closure.
+        balance: the paper's β, from 0 (the bare optimizer) to 1.
+        window: the paper's λ. `low` is the mean of the last `window` gradients, the current one included.
+        ema: if set, `low = ema * low + (1 - ema) * g`, which takes one copy of the weights, not `window`.
+        normalize: if False, g' = g + balance * low, the paper's ADD (Grokfast). `balance` may then exceed 1.
+        past_only: leave the current gradient out of `low`, as the paper's text (but not its code) does.
+        max_grad_norm: clip the global norm of g' to this.
+
+    Each setting can also be given per parameter group.
+
+    >>> model = torch.nn.Linear(4, 1)
+    >>> optimizer = BGFWrapper(torch.optim.SGD(model.parameters(), lr=0.1), ema=0.98)
+    >>> model(torch.ones(4)).backward()
+    >>> optimizer.step()
+    """
+
+    prefix = "bgf"
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        *,
+        balance: float = 0.2,
+        window: int = 100,
+        ema: float | None = None,
+        normalize: bool = True,
+        past_only: bool = False,
+        max_grad_norm: float | None = None,
+    ) -> None:
+        settings = {
+            "balance": balance,
+            "window": window,
+            "ema": ema,
+            "normalize": normalize,
+            "past_only": past_only,
+            "max_grad_norm": max_grad_norm,
+        }
+        super().__init__(optimizer, settings)
+
+    def _check_settings(self, settings: dict[str, Any]) -> None:
+        require_flag("normalize", settings["normalize"])
+        require_flag("past_only", settings["past_only"])
+        require_count("window", settings["window"])
+        if settings["normalize"]:
+            require_number("balance", settings["balance"], high=1, ends="[]")
+        else:
+            require_number("balance", settings["balance"])
+        if settings["ema"] is not None:
+            require_number("ema", settings["ema"], high=1)
+        if settings["max_grad_norm"] is not None:
+            require_number("max_grad_norm", settings["max_grad_norm"], ends="(]")
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Run `closure`, if given, then filter, clip and step. Returns the closure's loss."""
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        groups = [(self._settings(group), self._with_gradients(group)) for group in self.param_groups]
+        groups = [(settings, parameters) for settings, parameters in groups if parameters]
+        if (
+            any(parameters[0].is_cuda for _, parameters in groups)
+            and torch.cuda.is_current_stream_capturing()
+        ):
+            raise RuntimeError(
+                "BGF's step cannot be captured in a CUDA graph; capture the rest and step outside"
+            )
+        self._allocate(groups)
+
+        raw = {parameter: parameter.grad for _, parameters in groups for parameter in parameters}
+        with torch.set_grad_enabled(self.defaults.get("differentiable", False)):
+            used = _clipped(
+                [(settings, self._filtered(settings, parameters)) for settings, parameters in groups]
+            )
+        try:
+            for parameter, gradient in zip(raw, used, strict=True):
+                parameter.grad = _laid_out_like(gradient, raw[parameter])
+            self._step_inner()
+        finally:
+            for parameter, original in raw.items():
+                parameter.grad = original
+        return loss
+
+    def _allocate(self, groups: list[tuple[dict[str, Any], list[Tensor]]]) -> None:
+        """Start a history for each parameter that has none, or none of the kind its settings ask for."""
+        missing: dict[Tensor, tuple[str, tuple[int, ...]]] = {}
+        needed: Counter[torch.device] = Counter()
+        for settings, parameters in groups:
+            kind, copies = ("queue", (settings["window"],)) if settings["ema"] is None else ("average", ())
+            for parameter in parameters:
+                state, shape = self._own_state.get(parameter, {}), (*copies, *parameter.shape)
+                if kind in state and state[kind].shape == shape:
+                    state[kind] = state[kind].to(parameter.device, precise(parameter.dtype))
+                    continue
+                missing[parameter] = kind, shape
+                if copies:
+                    needed[parameter.device] += math.prod(shape) * precise(parameter.dtype).itemsize
+        for device, size in needed.items():
+            if size > (free := free_bytes(device)):
+                raise MemoryError(
+                    f"BGF's gradient queue needs {size / 1e9:,.1f} GB on {device}, where {free / 1e9:,.1f} GB "
+                    "are free. Pass ema=0.98, which keeps one copy of the weights, or a smaller window."
+                )
+        for parameter, (kind, shape) in missing.items():
+            history = torch.zeros(shape, dtype=precise(parameter.dtype), device=parameter.device)
+            self._own_state[parameter] = {"count": 0, kind: history}
+
+    def _filtered(self, settings: dict[str, Any], parameters: list[Any]) -> list[Tensor]:
+        gradients = [parameter.grad.to(precise(parameter.dtype)) for parameter in parameters]
+        states = [self._own_state[parameter] for parameter in parameters]
+        warm = [i for i, state in enumerate(states) if state["count"] >= settings["window"]]
+        if not settings["past_only"]:
+            _record(settings, states, gradients)
+        mixed = list(gradients)
+        if warm and settings["balance"] != 0:
+            results = _mixed(settings, [gradients[i] for i in warm], [states[i] for i in warm])
+            for i, result in zip(warm, results, strict=True):
+                mixed[i] = result
+        if settings["past_only"]:
+            _record(settings, states, gradients)
+        return mixed
+
+
+def _record(settings: dict[str, Any], states: list[dict[str, Any]], gradients: list[Tensor]) -> None:
+    if settings["ema"] is None:
+        _window.push([state["queue"] for state in states], [state["count"] for state in states], gradients)
+    else:
+        if torch.is_grad_enabled():
+            # Earlier steps' graphs still need the old averages.
+            for state in states:
+                state["average"] = state["average"].clone()
+        weights = [1.0 - float(settings["ema"]) if state["count"] else 1.0 for state in states]
+        torch._foreach_lerp_([state["average"] for state in states], gradients, weights)
+    for state in states:
+        state["count"] += 1
+
+
+def _mixed(settings: dict[str, Any], gradients: list[Tensor], states: list[dict[str, Any]]) -> list[Tensor]:
+    balance = float(settings["balance"])
+    if settings["ema"] is None:
+        lows = _window.totals([state["queue"] for state in states], [state["count"] for state in states])
+        torch._foreach_div_(lows, settings["window"])
+    else:
+        lows = [state["average"] for state in states]
+    if not settings["normalize"]:
+        return list(torch._foreach_add(gradients, lows, alpha=balance))
+
+    sizes = norms([*gradients, *lows])
+    scales = []
+    for i, (size, low_size) in enumerate(zip(sizes[: len(lows)], sizes[len(lows) :], strict=True)):
+        if low_size > size / torch.finfo(lows[i].dtype).max:
+            scales.append(balance * size / low_size)
+        else:
+            # With g itself as `low`, the mixture is g.
+            lows[i] = gradients[i].clone()
+            scales.append(balance + 0 * size)
+    if settings["ema"] is None and not torch.is_grad_enabled():
+        torch._foreach_mul_(lows, scales)
+    else:
+        lows = list(torch._foreach_mul(lows, scales))
+    torch._foreach_add_(lows, gradients, alpha=1 - balance)
+    return lows
+
+
+def _clipped(groups: list[tuple[dict[str, Any], list[Tensor]]]) -> list[Tensor]:
+    """All the gradients in order. One norm is taken over the groups that set a limit."""
+    limited = [
+        g for settings, gradients in groups if settings["max_grad_norm"] is not None for g in gradients
+    ]
+    norm = global_norm(limited)
+    result: list[Tensor] = []
+    for settings, gradients in groups:
+        limit = settings["max_grad_norm"]
+        result += torch._foreach_mul(gradients, limit / norm) if limit and norm > limit else gradients
+    return result
+
+
+def _laid_out_like(gradient: Tensor, original: Any) -> Tensor:
+    """Fused optimizers need the gradient's type and strides to be the parameter's."""
+    if gradient.dtype == original.dtype and gradient.stride() == original.stride():
+        return gradient
+    return torch.empty_like(original).copy_(gradient)
+
+
+class BGF(BGFWrapper):
+    """Adam behind BGF's gradient filter, from "Balancing Gradient Frequencies Facilitates Inductive Inference
+    in Algorithmic Reasoning".
+
+    It takes `torch.optim.Adam`'s arguments and `BGFWrapper`'s, where the equation is given. Weight decay is
+    decoupled, as in AdamW, unless `decoupled_weight_decay=False`.
+
+    >>> model = torch.nn.Linear(4, 1)
+    >>> optimizer = BGF(model.parameters(), lr=5e-4, balance=0.2, window=100)
+    >>> model(torch.ones(4)).backward()
+    >>> optimizer.step()
+    """
+
+    def __init__(
+        self,
+        params: ParamsT,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float | Tensor, float | Tensor] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        amsgrad: bool = False,
+        *,
+        balance: float = 0.2,
+        window: int = 100,
+        ema: float | None = None,
+        normalize: bool = True,
+        past_only: bool = False,
+        max_grad_norm: float | None = None,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+        decoupled_weight_decay: bool = True,
+    ) -> None:
+        _check_adam({"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay})
+        adam = torch.optim.Adam(
+            params,
+            lr,
+            betas,
+            eps,
+            weight_decay,
+            amsgrad,
+            foreach=foreach,
+            maximize=maximize,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
+            decoupled_weight_decay=decoupled_weight_decay,
+        )
+        super().__init__(
+            adam,
+            balance=balance,
+            window=window,
+            ema=ema,
+            normalize=normalize,
+            past_only=past_only,
+            max_grad_norm=max_grad_norm,
+        )
+
+    def _check_group(self, group: dict[str, Any]) -> None:
+        _check_adam(group)
+        super()._check_group(group)
+
+
+def _check_adam(settings: dict[str, Any]) -> None:
+    for name in ("lr", "eps", "weight_decay"):
+        require_number(name, settings[name])
+    betas = settings["betas"]
+    if not hasattr(betas, "__len__") or len(betas) != 2:
+        raise ValueError(f"betas must be a pair of numbers, got {betas!r}")
+    for index, beta in enumerate(betas):
+        require_number(f"betas[{index}]", beta, high=1)

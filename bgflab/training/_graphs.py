@@ -1,0 +1,65 @@
+"""Replays a forward and backward pass as a CUDA graph, one per shape of batch.
+
+The optimizer stays outside the graph, so the window's position, the warm-up and the learning rate are never
+baked into one.
+"""
+
+import warnings
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+
+class Graphed:
+    """Calls `function`, which returns one tensor and overwrites `written`, and has no other effect."""
+
+    def __init__(self, function: Callable[..., Tensor], written: Tensor) -> None:
+        self._function, self._written = function, written
+        self._graphs: dict[tuple[torch.Size, ...], tuple[list[Tensor], Callable[[], Tensor]]] = {}
+        self._pool: torch.cuda._POOL_HANDLE | None = None
+        self._has_failed = False
+
+    def __call__(self, *arguments: Tensor) -> Tensor:
+        key = tuple(argument.shape for argument in arguments)
+        if key not in self._graphs and not self._has_failed:
+            try:
+                self._graphs[key] = self._checked_capture(arguments)
+            except RuntimeError as error:
+                warnings.warn(f"training goes on without CUDA graphs: {error}", RuntimeWarning, stacklevel=2)
+                self._graphs, self._has_failed = {}, True
+        if self._has_failed:
+            return self._function(*arguments)
+        slots, replay = self._graphs[key]
+        torch._foreach_copy_(slots, arguments)
+        return replay().clone()
+
+    def _checked_capture(self, arguments: Sequence[Tensor]) -> tuple[list[Tensor], Callable[[], Tensor]]:
+        expected = self._function(*arguments).clone(), self._written.clone()
+        # Captured on zeros, so that a graph which ignores its arguments fails the check.
+        slots = [torch.zeros_like(argument) for argument in arguments]
+        replay = self._capture(slots)
+        torch._foreach_copy_(slots, list(arguments))
+        self._written.zero_()
+        for found, wanted in zip((replay(), self._written), expected, strict=True):
+            if not torch.allclose(found, wanted, rtol=1e-3, atol=1e-5, equal_nan=True):
+                raise RuntimeError("a graph's first replay differs from eager execution")
+        return slots, replay
+
+    def _capture(self, slots: list[Tensor]) -> Callable[[], Tensor]:
+        with torch.cuda.device(self._written.device):
+            # Sharing a pool is safe in any order, since a graph's result is copied out before the next runs.
+            self._pool = self._pool or torch.cuda.graph_pool_handle()
+            stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                self._function(*slots)
+            torch.cuda.current_stream().wait_stream(stream)
+            with torch.cuda.graph(graph, pool=self._pool, stream=stream):
+                result = self._function(*slots)
+
+        def replay() -> Tensor:
+            graph.replay()
+            return result
+
+        return replay

@@ -1,0 +1,87 @@
+"""`train` and `train_many`."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from bgflab._checks import InputError
+from bgflab.training.devices import choose_device
+from bgflab.training.packing import pack, require_room
+from bgflab.training.progress import progress_bar
+from bgflab.training.result import Run
+from bgflab.training.spec import DEFAULT_MODEL, DEFAULT_OPTIMIZER, RunSpec, describe, describe_grid
+from bgflab.training.trainer import Trainer
+
+
+def train(
+    task: Any,
+    model: Any = DEFAULT_MODEL,
+    optimizer: Any = DEFAULT_OPTIMIZER,
+    *,
+    device: str | torch.device = "auto",
+    progress: bool = True,
+    cuda_graphs: bool = False,
+    **settings: Any,
+) -> Run:
+    """Train one model, by the paper's protocol unless `settings` say otherwise.
+
+    Settings of the protocol, with their defaults: `steps=100_000`, `batch_size=128`, `train_length=40`,
+    `test_length=100`, `test_examples=256`, `eval_every=100`, `max_grad_norm=1.0`, `seed=0`, `length_seed=0`.
+    The model's settings (`hidden_size`, ...) and the optimizer's (`lr=5e-4`, `balance=0.2`, ...) go here too.
+
+    On a CPU the same seed gives the same run. The global random state is left alone.
+    """
+    return train_specs([describe(task, model, optimizer, **settings)], device, progress, cuda_graphs)[0]
+
+
+def train_many(
+    task: Any,
+    model: Any = DEFAULT_MODEL,
+    optimizer: Any = DEFAULT_OPTIMIZER,
+    *,
+    device: str | torch.device = "auto",
+    progress: bool = True,
+    cuda_graphs: bool = False,
+    **settings: Any,
+) -> list[Run]:
+    """Like `train`, for every combination of the arguments given as lists or ranges.
+
+    Runs that differ only in seed, optimizer or its settings train together, which is much faster for small
+    models. Results come ordered by task, model, optimizer and then seed.
+    """
+    return train_specs(describe_grid(task, model, optimizer, **settings), device, progress, cuda_graphs)
+
+
+def checked_device(specs: Sequence[RunSpec], device: str | torch.device, cuda_graphs: bool) -> torch.device:
+    chosen = choose_device(device)
+    if cuda_graphs and chosen.type != "cuda":
+        raise InputError("cuda_graphs needs a CUDA device")
+    require_room(specs, chosen)
+    return chosen
+
+
+def train_specs(
+    specs: Sequence[RunSpec], device: str | torch.device, progress: bool, cuda_graphs: bool
+) -> list[Run]:
+    chosen = checked_device(specs, device, cuda_graphs)
+    stacks = pack(specs, chosen.type)
+    finished: dict[RunSpec, Run] = {}
+    with progress_bar(sum(stack[0].protocol.steps for stack in stacks), progress, unit="step") as bar:
+        for stack in stacks:
+            trainer = Trainer(stack, chosen, cuda_graphs)
+            while not trainer.is_done:
+                trainer.advance()
+                if trainer.step % trainer.protocol.eval_every == 0:
+                    latest = " ".join(f"{history[-1][-1]:.2f}" for history in trainer.histories if history)
+                    bar.set_postfix_str(f"test accuracy {latest}", refresh=False)
+                bar.update()
+            bar.update(trainer.protocol.steps - trainer.step)
+            finished.update(zip(stack, trainer.results(), strict=True))
+    for spec, run in finished.items():
+        if run.diverged:
+            warnings.warn(
+                f"{spec} diverged at step {run.diverged_at}; try a lower lr", RuntimeWarning, stacklevel=3
+            )
+    return [finished[spec] for spec in specs]

@@ -1,0 +1,102 @@
+"""Loss and accuracy, in bounded memory at any length."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from bgflab import tasks
+from bgflab._checks import InputError, whole_number
+from bgflab.models.registry import fast_path
+from bgflab.tasks import Batch
+from bgflab.training.data import moved, sample_per_run
+from bgflab.training.randomness import Stream
+
+_FLOATS_PER_PASS = {"cpu": 2**25, "cuda": 2**28}
+
+
+def scores(logits: Tensor, targets: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Per run, the mean cross-entropy over all positions, and the number of scored positions answered right."""
+    by_class = logits.movedim(3, 1)
+    loss = nn.functional.cross_entropy(by_class, targets, reduction="none").mean(dim=(1, 2))
+    return loss, ((by_class.detach().max(dim=1).indices == targets) & mask).sum(dim=(1, 2))
+
+
+@torch.no_grad()
+def mean_scores(logits_of: Callable[[Tensor], Tensor], batch: Batch, floats_per_example: int) -> Tensor:
+    """Loss and accuracy (2, runs), taking as many examples at a time as memory allows."""
+    runs, examples = batch.inputs.shape[:2]
+    budget = _FLOATS_PER_PASS.get(batch.inputs.device.type, _FLOATS_PER_PASS["cpu"])
+    at_once = max(1, budget // (runs * floats_per_example))
+    totals = []
+    for inputs, targets, mask in zip(*(part.split(at_once, dim=1) for part in batch), strict=True):
+        loss, correct = scores(logits_of(inputs), targets, mask)
+        totals.append(torch.stack([loss.double() * inputs.shape[1], correct.double()]))
+    loss, correct = torch.stack(totals).sum(dim=0)
+    return torch.stack([loss / examples, correct / batch.mask.sum(dim=(1, 2))])
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    modes = {module: module.training for module in model.modules()}
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+
+
+def score_model(model: nn.Module, batch: Batch) -> Tensor:
+    """Loss and accuracy (2, 1) of one model on a batch with one row."""
+    length = batch.inputs.shape[2]
+    if (fast := fast_path(model)) is not None:
+        weights = {name: parameter[None] for name, parameter in model.named_parameters()}
+        floats = fast.floats_per_example(length, training=False)
+        return mean_scores(lambda inputs: fast.logits(weights, inputs), batch, floats)
+    # An unknown model's memory is guessed at 1,024 floats per token.
+    with evaluating(model):
+        return mean_scores(
+            lambda inputs: model(inputs[0])[None], batch, 1024 * (length + batch.targets.shape[2])
+        )
+
+
+def evaluate(
+    model: nn.Module,
+    lengths: int | Iterable[int],
+    *,
+    task: str | tasks.Task | None = None,
+    examples: int = 256,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """A table of `length`, `loss` and per-token `accuracy`, on random examples and without dropout.
+
+    `task` defaults to the one the model was built for. With a run's own seed, its test length gives that
+    run's test examples.
+    """
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model must be an nn.Module, such as run.model, got {type(model).__name__}")
+    built_for = getattr(model, "task", None)
+    if task is None and built_for is None:
+        raise InputError("this model does not say which task it is for; pass task=")
+    chosen = tasks.get(task or built_for)  # type: ignore[arg-type]
+    if isinstance(built_for, tasks.Task) and _interface(built_for) != _interface(chosen):
+        raise InputError(f"the model was built for {built_for.name}, whose tokens do not fit {chosen.name}")
+    several = isinstance(lengths, Iterable) and not isinstance(lengths, str)
+    checked = [whole_number("length", length) for length in (lengths if several else [lengths])]  # type: ignore[union-attr]
+    if not checked:
+        raise InputError("lengths is empty")
+    examples, seed = whole_number("examples", examples), whole_number("seed", seed, minimum=0)
+
+    device = next(model.parameters(), torch.empty(0)).device
+    rows = []
+    for length in checked:
+        batch = moved(sample_per_run(chosen, examples, length, [seed], Stream.EVALUATION), device)
+        rows.append((length, *score_model(model, batch)[:, 0].tolist()))
+    return pd.DataFrame(rows, columns=["length", "loss", "accuracy"])
+
+
+def _interface(task: tasks.Task) -> tuple[int, int, int]:
+    return task.input_size, task.output_size, task.output_length(11)

@@ -1,0 +1,39 @@
+"""Packs each run's tensors into one row of a matrix, so that an optimizer step is a few large operations."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+# Each tensor is padded with zeros to whole blocks, so per-tensor norms come from one blockwise reduction.
+BLOCK = 64
+
+
+class Layout:
+    def __init__(self, shapes: Mapping[str, torch.Size], device: torch.device) -> None:
+        self.shapes = dict(shapes)
+        blocks = [-(-math.prod(shape) // BLOCK) for shape in shapes.values()]
+        self._widths = [count * BLOCK for count in blocks]
+        self._tensor_of_block = torch.repeat_interleave(torch.tensor(blocks)).to(device)
+        self.width = sum(self._widths)
+
+    def views(self, rows: Tensor) -> dict[str, Tensor]:
+        """Each tensor, with the leading axes of `rows`, sharing its memory."""
+        parts = zip(self.shapes.items(), rows.split(self._widths, dim=-1), strict=True)
+        return {
+            name: part[..., : math.prod(shape)].view(*rows.shape[:-1], *shape)
+            for (name, shape), part in parts
+        }
+
+    def norms(self, rows: Tensor) -> Tensor:
+        """(runs, tensors)."""
+        squares = torch.linalg.vector_norm(rows.unflatten(1, (-1, BLOCK)), dim=2).square_()
+        return (
+            rows.new_zeros(len(rows), len(self.shapes)).index_add_(1, self._tensor_of_block, squares).sqrt_()
+        )
+
+    def scale_(self, rows: Tensor, factors: Tensor) -> Tensor:
+        """Multiply each tensor by its own factor (runs, tensors)."""
+        rows.unflatten(1, (-1, BLOCK)).mul_(factors.index_select(1, self._tensor_of_block)[..., None])
+        return rows

@@ -1,0 +1,115 @@
+"""Adam on a stack, each run behind its own gradient filter or none: filter, clip, step."""
+
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from bgflab._checks import Options
+from bgflab.tasks import Batch
+from bgflab.training.methods.base import Updater
+from bgflab.training.methods.filters import FilterKind, StackedFilter
+from bgflab.training.stack import Stack
+
+if TYPE_CHECKING:
+    from bgflab.training.spec import RunSpec
+
+SECOND_MOMENT_DECAY, EPSILON = 0.999, 1e-8
+
+
+class AdamOptions(Options):
+    lr: float = Field(default=5e-4, gt=0)
+    momentum: float = Field(default=0.9, ge=0, lt=1)
+    weight_decay: float = Field(default=0.0, ge=0)
+
+    def filter_kind(self) -> FilterKind | None:
+        return None
+
+
+class AdamWOptions(AdamOptions):
+    weight_decay: float = Field(default=1e-4, ge=0)
+
+
+class BGFOptions(AdamOptions):
+    normalize: ClassVar[bool] = True
+    balance: float = Field(default=0.2, ge=0, le=1)
+    window: int = Field(default=100, ge=1)
+    ema: float | None = Field(default=None, ge=0, lt=1)
+    past_only: bool = False
+
+    def filter_kind(self) -> FilterKind:
+        return FilterKind(self.window, self.ema, self.normalize, self.past_only)
+
+
+class EMAOptions(BGFOptions):
+    ema: float = Field(default=0.98, ge=0, lt=1)
+
+
+class AddOptions(BGFOptions):
+    normalize: ClassVar[bool] = False
+    balance: float = Field(default=1.0, ge=0)
+
+
+class StackedAdam(Updater):
+    def __init__(self, stack: Stack, specs: Sequence["RunSpec"]) -> None:
+        super().__init__(stack, specs)
+        self.options: list[Any] = [spec.method_options for spec in specs]
+        self.lr = self.column([each.lr for each in self.options], torch.float64)
+        self._momentum = self.column([each.momentum for each in self.options], torch.float64)
+        self._gradient_share = (1 - self._momentum).to(stack.weights.dtype)
+        decay = [each.weight_decay for each in self.options]
+        self._weight_decay = self.column(decay, torch.float64) if any(decay) else None
+        self._mean, self._square, self._update = (torch.zeros_like(stack.weights) for _ in range(3))
+
+        self._filters = []
+        for kind, neighbours in itertools.groupby(range(len(specs)), lambda i: self.options[i].filter_kind()):
+            rows = list(neighbours)
+            if kind is not None:
+                balance = self.column([self.options[row].balance for row in rows])
+                gradients = stack.gradients[rows[0] : rows[-1] + 1]
+                self._filters.append(StackedFilter(kind, gradients, balance, stack.layout))
+
+    @classmethod
+    def weight_copies(cls, spec: "RunSpec") -> int:
+        options: Any = spec.method_options
+        kind = options.filter_kind()
+        return super().weight_copies(spec) + (kind.window if kind and kind.ema is None else 1)
+
+    def step(self, batch: Batch, steps_taken: int) -> Tensor:
+        scores = self.compute_gradients(batch, steps_taken)
+        for each in self._filters:
+            each.apply(steps_taken)
+        self.clip_gradients()
+        self._adam(steps_taken + 1)
+        return scores
+
+    def compute_gradients(self, batch: Batch, steps_taken: int) -> Tensor:
+        return self.stack.backward(batch)
+
+    def _adam(self, step: int) -> None:
+        weights, gradients = self.stack.weights, self.stack.gradients
+        if self._weight_decay is not None:
+            weights.mul_((1 - self.lr * self._weight_decay).to(weights.dtype))
+        self._mean.lerp_(gradients, self._gradient_share)
+        self._square.mul_(SECOND_MOMENT_DECAY).addcmul_(gradients, gradients, value=1 - SECOND_MOMENT_DECAY)
+        correction = (1 - SECOND_MOMENT_DECAY**step) ** 0.5
+        # On a CPU, torch's rsqrt and reciprocal together are several times faster than its sqrt.
+        root = torch.rsqrt(self._square, out=self._update).reciprocal_()
+        update = torch.div(self._mean, root.add_(EPSILON * correction), out=self._update)
+        weights.addcmul_(update, (self.lr / (1 - self._momentum**step)).to(weights.dtype), value=-correction)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "mean": self._mean,
+            "square": self._square,
+            "filters": [each.history for each in self._filters],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._mean.copy_(state["mean"])
+        self._square.copy_(state["square"])
+        for each, history in zip(self._filters, state["filters"], strict=True):
+            each.history.copy_(history)

@@ -1,0 +1,62 @@
+"""What the training loop asks of a method."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from bgflab.tasks import Batch
+from bgflab.training.stack import Stack
+
+if TYPE_CHECKING:
+    from bgflab.training.spec import RunSpec
+
+
+class Updater(ABC):
+    """Takes the steps of one stack. Settings that differ between its runs are columns (runs, 1)."""
+
+    gradient_evaluations_per_step = 1
+
+    def __init__(self, stack: Stack, specs: Sequence["RunSpec"]) -> None:
+        self.stack, self.specs = stack, specs
+        self._norm_limit = self.column([spec.protocol.max_grad_norm or torch.inf for spec in specs])
+
+    @classmethod
+    def stack_key(cls, spec: "RunSpec") -> Hashable:
+        """What the runs of one stack must share, as far as the method goes."""
+        return cls
+
+    @classmethod
+    def weight_copies(cls, spec: "RunSpec") -> int:
+        """Memory in units of the weights, for refusing a run that cannot fit."""
+        return 8
+
+    @abstractmethod
+    def step(self, batch: Batch, steps_taken: int) -> Tensor:
+        """Update the weights. Returns the batch's loss and accuracy (2, runs)."""
+
+    def end_interval(self) -> None:  # noqa: B027
+        """Called before each evaluation."""
+
+    def final_weights(self) -> AbstractContextManager[None]:
+        """Inside, the stack holds the weights that the method would hand back if it stopped now."""
+        return nullcontext()
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+    def column(self, values: Sequence[float], dtype: torch.dtype | None = None) -> Tensor:
+        weights = self.stack.weights
+        return torch.tensor(values, dtype=torch.float64).to(weights.device, dtype or weights.dtype)[:, None]
+
+    def clip_gradients(self) -> None:
+        gradients = self.stack.gradients
+        gradients.mul_(
+            (self._norm_limit / torch.linalg.vector_norm(gradients, dim=1, keepdim=True)).clamp_(max=1)
+        )

@@ -1,0 +1,93 @@
+"""Decides which runs train together, and refuses runs that cannot fit in memory."""
+
+import functools
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
+
+import torch
+
+from bgflab._checks import InputError, Options
+from bgflab.models.registry import Architecture, fast_path
+from bgflab.optim._validation import free_bytes
+from bgflab.tasks import Task
+from bgflab.training.data import BLOCK_STEPS
+from bgflab.training.spec import RunSpec
+
+
+class _Limits(NamedTuple):
+    runs: int
+    multiplications: float
+    """Per step. Beyond this the device is busy anyway, and a larger stack only takes more memory."""
+    bytes: float
+
+
+# Constants, so that a stack's membership never depends on the machine's state.
+_LIMITS = {"cpu": _Limits(12, 4e8, 2e9), "cuda": _Limits(64, 3e10, 8e9)}
+
+
+class Cost(NamedTuple):
+    multiplications: int
+    """In one forward pass at the middle training length."""
+    bytes: int
+
+
+def stack_key(spec: RunSpec) -> Hashable:
+    """Runs with equal keys can share a stack."""
+    shared = tuple(item for item in spec.protocol if item[0] not in ("seed", "max_grad_norm"))
+    return spec.task, spec.architecture, spec.model_options, shared, spec.method.updater.stack_key(spec)
+
+
+@functools.lru_cache(maxsize=1024)
+def _model_cost(
+    architecture: Architecture, options: Options, task: Task, train: int, test: int
+) -> tuple[int, ...]:
+    with torch.device("meta"):
+        model = architecture.build(task, options, None)
+    fast = fast_path(model)
+    assert fast is not None
+    return (
+        sum(parameter.numel() for parameter in model.parameters()),
+        fast.multiplications_per_example((train + 1) // 2),
+        fast.floats_per_example(train, training=True),
+        fast.floats_per_example(test, training=False),
+    )
+
+
+def cost(spec: RunSpec) -> Cost:
+    protocol = spec.protocol
+    weights, multiplications, training_floats, test_floats = _model_cost(
+        spec.architecture, spec.model_options, spec.task, protocol.train_length, protocol.test_length
+    )
+
+    def example_bytes(length: int) -> int:
+        return 8 * length + 9 * spec.task.output_length(length)
+
+    data = BLOCK_STEPS * protocol.batch_size * example_bytes((protocol.train_length + 1) // 2)
+    data += protocol.test_examples * example_bytes(protocol.test_length)
+    state = weights * spec.method.updater.weight_copies(spec)
+    floats = state + max(training_floats * protocol.batch_size, test_floats)
+    return Cost(multiplications * protocol.batch_size, 4 * floats + data)
+
+
+def require_room(specs: Iterable[RunSpec], device: torch.device) -> None:
+    largest = max(specs, key=lambda spec: cost(spec).bytes)
+    needed, free = cost(largest).bytes, free_bytes(device)
+    if needed > free:
+        raise InputError(
+            f"{largest} needs about {needed / 1e9:,.1f} GB on {device}, where {free / 1e9:,.1f} GB are free; "
+            "lower its hidden_size, batch_size, lengths or window, or use ema"
+        )
+
+
+def pack(specs: Iterable[RunSpec], device_type: str, max_size: int | None = None) -> list[list[RunSpec]]:
+    """Stacks of near-equal size, in the order in which their first runs were given."""
+    groups: dict[Hashable, list[RunSpec]] = {}
+    for spec in specs:
+        groups.setdefault(stack_key(spec), []).append(spec)
+    limits, stacks = _LIMITS[device_type], []
+    for group in groups.values():
+        multiplications, size = (max(column) for column in zip(*map(cost, group), strict=True))
+        fitting = min(limits.runs, limits.multiplications // multiplications, limits.bytes // size)
+        count = -(-len(group) // (max_size or max(1, int(fitting))))
+        stacks += [group[len(group) * i // count : len(group) * (i + 1) // count] for i in range(count)]
+    return stacks

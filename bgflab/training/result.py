@@ -1,0 +1,77 @@
+"""What a finished run gives back."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+from torch import nn
+
+CURVES = ("step", "train_loss", "train_accuracy", "test_accuracy")
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A trained model and its record. A diverged run's final accuracies are NaN."""
+
+    settings: dict[str, Any]
+    """Every setting, defaults included."""
+    history: pd.DataFrame
+    """A row per evaluation: step, train_loss and train_accuracy (means since the last row), test_accuracy."""
+    model: nn.Module
+    final_train_accuracy: float
+    """On fresh examples of every training length, at the last step."""
+    diverged_at: int | None
+    """The first step whose loss was not finite."""
+    gradient_evaluations: int
+    """Forward and backward passes, counted in whole batches."""
+    wall_time: float = field(compare=False)
+    """Seconds; runs that trained as one stack share its time equally."""
+
+    @property
+    def diverged(self) -> bool:
+        return self.diverged_at is not None
+
+    @property
+    def final_test_accuracy(self) -> float:
+        return math.nan if self.diverged else float(self.history["test_accuracy"].iloc[-1])
+
+    @property
+    def best_test_accuracy(self) -> float:
+        """The highest over all evaluations. This selects on the test set, as the paper does."""
+        return float(self.history["test_accuracy"].max())
+
+    @property
+    def steps_to_90(self) -> int | None:
+        """The first evaluation with a test accuracy of at least 90%."""
+        return self._steps_to(0.9)
+
+    @property
+    def steps_to_95(self) -> int | None:
+        return self._steps_to(0.95)
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        names = (
+            "final_test_accuracy",
+            "best_test_accuracy",
+            "final_train_accuracy",
+            "steps_to_90",
+            "steps_to_95",
+            "diverged",
+            "diverged_at",
+            "gradient_evaluations",
+            "wall_time",
+        )
+        return {name: getattr(self, name) for name in names}
+
+    def _steps_to(self, accuracy: float) -> int | None:
+        reached = self.history["step"][self.history["test_accuracy"] >= accuracy]
+        return int(reached.iloc[0]) if len(reached) else None
+
+    def __repr__(self) -> str:
+        name = "{task}, {model}, {optimizer}, seed {seed}".format_map(self.settings)
+        if self.diverged:
+            return f"<Run {name}: diverged at step {self.diverged_at}>"
+        scores = f"{self.final_test_accuracy:.3f} at the last step, {self.best_test_accuracy:.3f} at the best"
+        return f"<Run {name}: test accuracy {scores}>"

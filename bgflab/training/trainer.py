@@ -1,0 +1,129 @@
+"""The training loop, for one stack of runs."""
+
+import copy
+import math
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import torch
+
+from bgflab.training.data import TrainingData, moved, sample_per_run
+from bgflab.training.randomness import Stream, generator
+from bgflab.training.result import CURVES, Run
+from bgflab.training.spec import RunSpec
+from bgflab.training.stack import Stack
+
+EXAMPLES_PER_TRAINING_LENGTH = 32
+
+
+class Trainer:
+    """Trains runs that share a stack key. Between evaluations it never waits for the device."""
+
+    def __init__(self, specs: Sequence[RunSpec], device: torch.device, cuda_graphs: bool = False) -> None:
+        self.specs, self.device = specs, device
+        self.task, self.protocol = specs[0].task, specs[0].protocol
+        self.seeds = [spec.protocol.seed for spec in specs]
+        models = [
+            spec.architecture.build(self.task, spec.model_options, generator(seed, Stream.WEIGHTS)).to(device)
+            for spec, seed in zip(specs, self.seeds, strict=True)
+        ]
+        dropout = [generator(seed, Stream.DROPOUT, device=device) for seed in self.seeds]
+        self.stack = Stack(models, dropout, cuda_graphs)
+        self.updater = specs[0].method.updater(self.stack, specs)
+        self.lengths = range(1, self.protocol.train_length + 1)
+        self.data = TrainingData(
+            self.task, self.seeds, self.protocol.batch_size, self.lengths, self.protocol.length_seed, device
+        )
+        self._test = self._examples(self.protocol.test_examples, self.protocol.test_length)
+
+        self.step = 0
+        self.seconds = 0.0
+        self.histories: list[list[list[float]]] = [[] for _ in specs]
+        self.diverged_at: list[int | None] = [None] * len(specs)
+        self._sums = torch.zeros(2, len(specs), dtype=torch.float64, device=device)
+        self._finite_steps = torch.zeros(len(specs), dtype=torch.int64, device=device)
+
+    @property
+    def is_done(self) -> bool:
+        return self.step >= self.protocol.steps or None not in self.diverged_at
+
+    @torch.no_grad()
+    def advance(self) -> None:
+        """One step, and an evaluation if one is due."""
+        start = time.perf_counter()
+        self._sums += self.updater.step(self.data.batch(self.step), self.step)
+        self._finite_steps += self._sums[0] < math.inf
+        self.step += 1
+        if self.step % self.protocol.eval_every == 0 or self.step == self.protocol.steps:
+            self._evaluate()
+        self.seconds += time.perf_counter() - start
+
+    @torch.no_grad()
+    def results(self) -> list[Run]:
+        with self.updater.final_weights():
+            batches = (self._examples(EXAMPLES_PER_TRAINING_LENGTH, length) for length in self.lengths)
+            train_accuracy = (
+                torch.stack([self.stack.score(batch)[1] for batch in batches]).mean(dim=0).tolist()
+            )
+            models = [_detached_copy(model) for model in self.stack.models]
+        return [
+            Run(
+                settings=spec.settings,
+                history=pd.DataFrame(history, columns=list(CURVES), dtype=float).astype({"step": int}),
+                model=model.eval(),
+                final_train_accuracy=accuracy if diverged_at is None else math.nan,
+                diverged_at=diverged_at,
+                gradient_evaluations=(diverged_at or self.step) * self.updater.gradient_evaluations_per_step,
+                wall_time=self.seconds / len(self.specs),
+            )
+            for spec, history, model, accuracy, diverged_at in zip(
+                self.specs, self.histories, models, train_accuracy, self.diverged_at, strict=True
+            )
+        ]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "step": self.step,
+            "seconds": self.seconds,
+            "histories": self.histories,
+            "diverged_at": self.diverged_at,
+            "sums": self._sums,
+            "finite_steps": self._finite_steps,
+            "stack": self.stack.state_dict(),
+            "updater": self.updater.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.step, self.seconds = state["step"], state["seconds"]
+        self.histories, self.diverged_at = state["histories"], state["diverged_at"]
+        self._sums.copy_(state["sums"])
+        self._finite_steps.copy_(state["finite_steps"])
+        self.stack.load_state_dict(state["stack"])
+        self.updater.load_state_dict(state["updater"])
+
+    def _examples(self, count: int, length: int) -> Any:
+        return moved(sample_per_run(self.task, count, length, self.seeds, Stream.EVALUATION), self.device)
+
+    def _evaluate(self) -> None:
+        self.updater.end_interval()
+        with self.updater.final_weights():
+            test_accuracy = self.stack.score(self._test)[1].tolist()
+        interval = (self.step - 1) % self.protocol.eval_every + 1
+        loss, accuracy = (self._sums / interval).tolist()
+        has_finite_weights = self.stack.weights.isfinite().all(dim=1).tolist()
+        for run, finite_steps in enumerate(self._finite_steps.tolist()):
+            if self.diverged_at[run] is not None:
+                continue
+            if finite_steps == self.step and has_finite_weights[run]:
+                self.histories[run].append([self.step, loss[run], accuracy[run], test_accuracy[run]])
+            else:
+                self.diverged_at[run] = min(finite_steps + 1, self.step)
+        self._sums.zero_()
+
+
+def _detached_copy(model: torch.nn.Module) -> torch.nn.Module:
+    """A copy whose parameters own their memory. A plain deep copy would take the whole stack's along."""
+    copies = {id(p): torch.nn.Parameter(p.detach().clone(), p.requires_grad) for p in model.parameters()}
+    return copy.deepcopy(model, copies)
