@@ -4,7 +4,8 @@ import difflib
 import numbers
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, Generic, Self, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, Self, TypeVar, get_args
 
 import pydantic
 
@@ -69,9 +70,13 @@ class Options(pydantic.BaseModel):
 
     @pydantic.field_validator("*", mode="before")
     @classmethod
-    def _refuse_true_as_number(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
-        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation is not bool:
-            raise ValueError("should be a number")
+    def _read_as_meant(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, bool) and annotation is not bool:
+            raise ValueError("should not be true or false")
+        # TOML and the command line have no None.
+        if isinstance(value, str) and value.lower() == "none" and type(None) in get_args(annotation):
+            return None
         return value
 
     @classmethod
@@ -89,3 +94,25 @@ class Options(pydantic.BaseModel):
         if problem["type"] == "missing":
             raise InputError(f"{owner} needs the setting {name!r}")
         raise InputError(f"{name} {reason}, got {problem['input']!r}")
+
+
+class GivenOptions(Options):
+    """Arguments for a user's own class, passed on as they are."""
+
+    model_config = pydantic.ConfigDict(extra="allow")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Component:
+    """A model or a method, as a run's description refers to it."""
+
+    name: str
+    options: type[Options]
+    arguments: tuple[str, ...] = ()
+    """For a user's own: the names in its signature, with "**" if it takes any."""
+    fingerprint: str = ""
+    """For a user's own: a hash of its code."""
+
+    @property
+    def setting_names(self) -> tuple[str, ...]:
+        return (*self.options.model_fields, *self.arguments)

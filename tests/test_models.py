@@ -147,7 +147,7 @@ def test_the_papers_names(spelling, encoding):
         (lambda: models.build("stack", "PC"), "did you mean 'stack_rnn'"),
         (lambda: models.build("rnn", "PC", hiden_size=3), "did you mean 'hidden_size'"),
         (lambda: models.build("rnn", "PC", hidden_size=0), "hidden_size should be greater"),
-        (lambda: models.build("rnn", "PC", hidden_size=True), "hidden_size should be a number"),
+        (lambda: models.build("rnn", "PC", hidden_size=True), "hidden_size should not be true"),
         (lambda: models.build("tf_none", "PC", hidden_size=30), "multiple of 8"),
         (lambda: models.build("tf_rotary", "PC", hidden_size=24), "multiple of 16"),
         (lambda: models.build("rnn", "PC")(torch.tensor([[0, 2]])), "token 2 is outside"),

@@ -1,12 +1,12 @@
 """Every model: its settings, its readable module and its fast path."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from bgflab._checks import Options, Registry
+from bgflab._checks import Component, Options, Registry
 from bgflab.models import memory, recurrent, transformer
 from bgflab.models.fast import FastPath
 from bgflab.models.fast.cells import FastLSTM, FastRNN
@@ -16,21 +16,20 @@ from bgflab.models.fast.transformer import FastTransformer
 from bgflab.tasks import Task
 
 
-@dataclass(frozen=True)
-class Architecture:
-    name: str
-    options: type[Options]
-    build: Callable[[Task, Any, torch.Generator | None], Any]
+@dataclass(frozen=True, kw_only=True)
+class Architecture(Component):
+    build: Callable[[Task, Any, torch.Generator | None], Any] = field(compare=False)
 
 
 MODELS = Registry[Architecture]("model")
+_TORCH_PARTS = (torch.nn.Sequential, torch.nn.ReLU, torch.nn.LayerNorm, torch.nn.Dropout)
 _FAST_PATHS: dict[type, Callable[[Any], FastPath]] = {}
 
 
 def _register(
     name: str, module: type, options: type[Options], fast: Callable[[Any], FastPath], *aliases: str
 ) -> None:
-    MODELS.add(name, Architecture(name, options, module), *aliases)
+    MODELS.add(name, Architecture(name=name, options=options, build=module), *aliases)
     _FAST_PATHS[module] = fast
 
 
@@ -51,6 +50,11 @@ _register_transformer("rotary", transformer.RotaryTransformer, transformer.Rotar
 
 
 def fast_path(model: torch.nn.Module) -> FastPath | None:
-    """The fast path for models like this one. A subclass has none: it may compute something else."""
+    """The fast path for models like this one, unless a subclass, a hook or a new part may have changed it."""
     make = _FAST_PATHS.get(type(model))
-    return make(model) if make else None
+    is_as_built = all(
+        (type(part) in _TORCH_PARTS or type(part).__module__.startswith("bgflab.models."))
+        and not (part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part))
+        for part in model.modules()
+    )
+    return make(model) if make and is_as_built else None

@@ -128,8 +128,9 @@ class BGFWrapper(Wrapper):
         for device, size in needed.items():
             if size > (free := free_bytes(device)):
                 raise MemoryError(
-                    f"BGF's gradient queue needs {size / 1e9:,.1f} GB on {device}, where {free / 1e9:,.1f} GB "
-                    "are free. Pass ema=0.98, which keeps one copy of the weights, or a smaller window."
+                    f"BGF's gradient queue needs {size / 1e9:,.1f} GB on {device}, where "
+                    f"{free / 1e9:,.1f} GB are free. Pass ema=0.98, which keeps one copy of the weights, "
+                    "or a smaller window."
                 )
         for parameter, (kind, shape) in missing.items():
             history = torch.zeros(shape, dtype=precise(parameter.dtype), device=parameter.device)
@@ -272,9 +273,9 @@ class BGF(BGFWrapper):
             max_grad_norm=max_grad_norm,
         )
 
-    def _check_group(self, group: dict[str, Any]) -> None:
+    def _check_group(self, group: dict[str, Any], first: dict[str, Any]) -> None:
         _check_adam(group)
-        super()._check_group(group)
+        super()._check_group(group, first)
 
 
 def _check_adam(settings: dict[str, Any]) -> None:

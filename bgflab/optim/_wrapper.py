@@ -1,8 +1,10 @@
 """An optimizer around another one, which schedulers, scalers and trainers can treat as any other."""
 
+import copy
 import inspect
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import torch
@@ -23,12 +25,15 @@ class Wrapper(Optimizer):
     """
 
     prefix: ClassVar[str]
+    shared_settings: ClassVar[tuple[str, ...]] = ()
+    """Settings that cannot differ between groups."""
+    needs_closure: ClassVar[bool] = False
 
     def __init__(self, optimizer: Optimizer, settings: dict[str, Any]) -> None:
         if not isinstance(optimizer, Optimizer):
             raise TypeError(f"optimizer must be a torch.optim.Optimizer instance, got {optimizer!r}")
         closure = inspect.signature(type(optimizer).step).parameters.get("closure")
-        if closure is not None and closure.default is closure.empty:
+        if getattr(optimizer, "needs_closure", False) or (closure and closure.default is closure.empty):
             name = type(optimizer).__name__
             raise ValueError(f"optimizer: {name} recomputes gradients itself, so it cannot be the inner one")
         if self._format_key in optimizer.defaults:
@@ -37,13 +42,14 @@ class Wrapper(Optimizer):
             )
         self.inner = optimizer
         self._own_state: dict[Tensor, dict[str, Any]] = {}
+        self._shared: dict[str, Any] = {}
         # A name that the inner optimizer uses too gets the prefix.
         self._keys = {key: f"{self.prefix}_{key}" if key in optimizer.defaults else key for key in settings}
         defaults = {self._keys[key]: value for key, value in settings.items()}
         defaults[self._format_key] = FORMAT_VERSION
         self._check_settings(settings)
         for group in optimizer.param_groups:
-            self._check_group(defaults | group)
+            self._check_group(defaults | group, defaults | optimizer.param_groups[0])
         optimizer.defaults.update(defaults)
         self._complete_groups()
         super().__setstate__({})
@@ -81,7 +87,7 @@ class Wrapper(Optimizer):
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         self.inner.add_param_group(param_group)
         try:
-            self._check_group(self.param_groups[-1])
+            self._check_group(self.param_groups[-1], self.param_groups[0])
         except ValueError:
             self.param_groups.pop()
             raise
@@ -96,6 +102,8 @@ class Wrapper(Optimizer):
             if own := self._own_state.get(parameter):
                 prefixed = {f"{self.prefix}_{key}": value for key, value in own.items()}
                 saved["state"][index] = saved["state"].get(index, {}) | prefixed
+        if self._shared:
+            saved["param_groups"][0][self._shared_key] = copy.deepcopy(self._shared)
         for post_hook in self._optimizer_state_dict_post_hooks.values():
             saved = post_hook(self, saved) or saved
         return saved
@@ -122,24 +130,41 @@ class Wrapper(Optimizer):
         current = [{key: group[key] for key in self._keys.values()} for group in self.param_groups]
         self.inner.load_state_dict(saved | {"state": inner_state})
         self._own_state = own_state
+        self._shared = copy.deepcopy(self.param_groups[0].pop(self._shared_key, {}))
         for group, settings in zip(self.param_groups, current, strict=True):
             group.update(settings | group)
+        self.defaults.update(
+            {self._keys[name]: self.param_groups[0][self._keys[name]] for name in self.shared_settings}
+        )
         self._complete_groups()
         for post_hook in self._optimizer_load_state_dict_post_hooks.values():
             post_hook(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"inner": self.inner, "_own_state": self._own_state, "_keys": self._keys}
+        return {
+            "inner": self.inner,
+            "_own_state": self._own_state,
+            "_shared": self._shared,
+            "_keys": self._keys,
+        }
 
     @property
     def _format_key(self) -> str:
         return f"{self.prefix}_format"
 
+    @property
+    def _shared_key(self) -> str:
+        return f"{self.prefix}_shared"
+
     def _settings(self, group: dict[str, Any]) -> dict[str, Any]:
         return {name: group[key] for name, key in self._keys.items()}
 
-    def _check_group(self, group: dict[str, Any]) -> None:
-        self._check_settings(self._settings(group))
+    def _check_group(self, group: dict[str, Any], first: dict[str, Any]) -> None:
+        settings = self._settings(group)
+        self._check_settings(settings)
+        for name in self.shared_settings:
+            if settings[name] != first[self._keys[name]]:
+                raise ValueError(f"{name} must be the same in every parameter group")
         for parameter in group["params"]:
             require_unsharded(parameter)
 
@@ -161,7 +186,10 @@ class Wrapper(Optimizer):
         for saved_group, group in zip(saved["param_groups"], self.param_groups, strict=True):
             yield from zip(saved_group["params"], group["params"], strict=True)
 
-    def _with_gradients(self, group: dict[str, Any]) -> list[Tensor]:
+    def _all_with_gradients(self) -> list[Any]:
+        return [parameter for group in self.param_groups for parameter in self._with_gradients(group)]
+
+    def _with_gradients(self, group: dict[str, Any]) -> list[Any]:
         parameters = [parameter for parameter in group["params"] if parameter.grad is not None]
         for parameter in parameters:
             require_unsharded(parameter)
@@ -183,6 +211,17 @@ class Wrapper(Optimizer):
         else:
             # Skips torch's hook layer, or global step hooks would fire twice.
             step.__wrapped__(inner)
+
+
+@contextmanager
+def restoring(parameters: Sequence[Tensor]) -> Iterator[None]:
+    """Puts the weights back bit for bit, whatever happens inside."""
+    saved = [parameter.detach().clone() for parameter in parameters]
+    try:
+        yield
+    finally:
+        if saved:
+            torch._foreach_copy_([parameter.detach() for parameter in parameters], saved)
 
 
 def _plain(value: Any) -> Any:

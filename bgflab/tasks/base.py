@@ -31,13 +31,18 @@ class Task(ABC):
 
     input_size: int
     output_size: int
-    name: str = ""
+    name: str
+    """Defaults to the class's name."""
     level: str = ""
     """Place in the Chomsky hierarchy: "R", "CF" or "CS"."""
     symbols: str = "0123456789abcdefghijklmnopqrstuvwxyz"
     """The character that shows each input token."""
     end_token: int | None = None
     """The output token that closes an answer. Positions after it are not scored."""
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
 
     @abstractmethod
     def answer(self, inputs: Tokens) -> Tokens:
@@ -81,7 +86,7 @@ class Task(ABC):
         return "\n".join(lines)
 
     def __repr__(self) -> str:
-        return f"<Task {self.name or type(self).__name__}>"
+        return f"<Task {self.name}>"
 
     def _draw_solved(self, rng: np.random.Generator, batch_size: int, length: int) -> tuple[Tokens, Tokens]:
         """Overridden where drawing an input yields its answer for free."""
@@ -138,8 +143,14 @@ class Task(ABC):
 
     def _batch(self, inputs: Tokens, targets: Tokens) -> Batch:
         expected = (len(inputs), self.output_length(inputs.shape[1]))
+        targets = np.asarray(targets)
         if targets.shape != expected:
             raise InputError(f"{self!r} answered with shape {targets.shape}; output_length says {expected}")
+        for kind, tokens, size in (("input", inputs, self.input_size), ("output", targets, self.output_size)):
+            if tokens.min() < 0 or tokens.max() >= size:
+                raise InputError(
+                    f"{self!r} made an {kind} token outside 0 to {size - 1}; check its {kind}_size"
+                )
         if self.end_token is None:
             mask = np.ones(targets.shape, dtype=bool)
         else:

@@ -8,10 +8,11 @@ import torch
 
 from bgflab._checks import InputError
 from bgflab.training.devices import choose_device
+from bgflab.training.grid import DEFAULT_MODEL, DEFAULT_OPTIMIZER, describe, describe_grid
 from bgflab.training.packing import pack, require_room
 from bgflab.training.progress import progress_bar
 from bgflab.training.result import Run
-from bgflab.training.spec import DEFAULT_MODEL, DEFAULT_OPTIMIZER, RunSpec, describe, describe_grid
+from bgflab.training.spec import RunSpec
 from bgflab.training.trainer import Trainer
 
 
@@ -31,9 +32,12 @@ def train(
     `test_length=100`, `test_examples=256`, `eval_every=100`, `max_grad_norm=1.0`, `seed=0`, `length_seed=0`.
     The model's settings (`hidden_size`, ...) and the optimizer's (`lr=5e-4`, `balance=0.2`, ...) go here too.
 
+    `task`, `model` and `optimizer` are names, your own classes, or `"package.module:Name"`.
+
     On a CPU the same seed gives the same run. The global random state is left alone.
     """
-    return train_specs([describe(task, model, optimizer, **settings)], device, progress, cuda_graphs)[0]
+    spec = describe(task=task, model=model, optimizer=optimizer, **settings)
+    return train_specs([spec], device, progress, cuda_graphs)[0]
 
 
 def train_many(
@@ -51,7 +55,8 @@ def train_many(
     Runs that differ only in seed, optimizer or its settings train together, which is much faster for small
     models. Results come ordered by task, model, optimizer and then seed.
     """
-    return train_specs(describe_grid(task, model, optimizer, **settings), device, progress, cuda_graphs)
+    specs = describe_grid(task=task, model=model, optimizer=optimizer, **settings)
+    return train_specs(specs, device, progress, cuda_graphs)
 
 
 def checked_device(specs: Sequence[RunSpec], device: str | torch.device, cuda_graphs: bool) -> torch.device:

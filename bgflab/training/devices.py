@@ -1,5 +1,8 @@
 """Chooses the device to compute on."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from bgflab._checks import InputError, unknown
@@ -19,3 +22,18 @@ def choose_device(name: str | torch.device = "auto") -> torch.device:
     if index and int(index) >= torch.cuda.device_count():
         raise InputError(f"device {typed!r} was asked for, but there are {torch.cuda.device_count()} GPUs")
     return torch.device(typed)
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

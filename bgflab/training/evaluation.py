@@ -12,13 +12,14 @@ from bgflab._checks import InputError, whole_number
 from bgflab.models.registry import fast_path
 from bgflab.tasks import Batch
 from bgflab.training.data import moved, sample_per_run
+from bgflab.training.own_tasks import find_task, require_same_tokens
 from bgflab.training.randomness import Stream
 
 _FLOATS_PER_PASS = {"cpu": 2**25, "cuda": 2**28}
 
 
 def scores(logits: Tensor, targets: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """Per run, the mean cross-entropy over all positions, and the number of scored positions answered right."""
+    """Per run, the mean cross-entropy over all positions, and the count of right scored positions."""
     by_class = logits.movedim(3, 1)
     loss = nn.functional.cross_entropy(by_class, targets, reduction="none").mean(dim=(1, 2))
     return loss, ((by_class.detach().max(dim=1).indices == targets) & mask).sum(dim=(1, 2))
@@ -57,10 +58,25 @@ def score_model(model: nn.Module, batch: Batch) -> Tensor:
         floats = fast.floats_per_example(length, training=False)
         return mean_scores(lambda inputs: fast.logits(weights, inputs), batch, floats)
     # An unknown model's memory is guessed at 1,024 floats per token.
+    answers = batch.targets.shape[2]
     with evaluating(model):
         return mean_scores(
-            lambda inputs: model(inputs[0])[None], batch, 1024 * (length + batch.targets.shape[2])
+            lambda inputs: module_logits(model, inputs, answers), batch, 1024 * (length + answers)
         )
+
+
+def module_logits(model: Callable[[Tensor], Tensor], inputs: Tensor, answers: int) -> Tensor:
+    """Any module's logits as a stack of one: (1, B, answers, classes) for inputs (1, B, n)."""
+    logits = model(inputs[0])
+    if isinstance(logits, Tensor) and logits.ndim == 2 and answers == 1:
+        logits = logits[:, None]
+    if not isinstance(logits, Tensor) or logits.ndim != 3 or logits.shape[:2] != (inputs.shape[1], answers):
+        found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+        raise InputError(
+            f"{type(model).__name__} returned {found} for inputs of shape {tuple(inputs.shape[1:])}; "
+            f"the task needs logits of shape ({inputs.shape[1]}, {answers}, classes)"
+        )
+    return logits[None]
 
 
 def evaluate(
@@ -81,11 +97,11 @@ def evaluate(
     built_for = getattr(model, "task", None)
     if task is None and built_for is None:
         raise InputError("this model does not say which task it is for; pass task=")
-    chosen = tasks.get(task or built_for)  # type: ignore[arg-type]
-    if isinstance(built_for, tasks.Task) and _interface(built_for) != _interface(chosen):
-        raise InputError(f"the model was built for {built_for.name}, whose tokens do not fit {chosen.name}")
-    several = isinstance(lengths, Iterable) and not isinstance(lengths, str)
-    checked = [whole_number("length", length) for length in (lengths if several else [lengths])]  # type: ignore[union-attr]
+    chosen = find_task(built_for if task is None else task)
+    if isinstance(built_for, tasks.Task):
+        require_same_tokens(built_for, chosen)
+    given = lengths if isinstance(lengths, Iterable) and not isinstance(lengths, str) else [lengths]
+    checked = [whole_number("length", length) for length in given]
     if not checked:
         raise InputError("lengths is empty")
     examples, seed = whole_number("examples", examples), whole_number("seed", seed, minimum=0)
@@ -96,7 +112,3 @@ def evaluate(
         batch = moved(sample_per_run(chosen, examples, length, [seed], Stream.EVALUATION), device)
         rows.append((length, *score_model(model, batch)[:, 0].tolist()))
     return pd.DataFrame(rows, columns=["length", "loss", "accuracy"])
-
-
-def _interface(task: tasks.Task) -> tuple[int, int, int]:
-    return task.input_size, task.output_size, task.output_length(11)

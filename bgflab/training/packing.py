@@ -33,6 +33,8 @@ class Cost(NamedTuple):
 
 def stack_key(spec: RunSpec) -> Hashable:
     """Runs with equal keys can share a stack."""
+    if spec.has_own_parts:
+        return spec
     shared = tuple(item for item in spec.protocol if item[0] not in ("seed", "max_grad_norm"))
     return spec.task, spec.architecture, spec.model_options, shared, spec.method.updater.stack_key(spec)
 
@@ -41,6 +43,9 @@ def stack_key(spec: RunSpec) -> Hashable:
 def _model_cost(
     architecture: Architecture, options: Options, task: Task, train: int, test: int
 ) -> tuple[int, ...]:
+    if architecture.fingerprint:
+        # A user's model is not built twice just to size it.
+        return 0, 100_000 * train, 0, 0
     with torch.device("meta"):
         model = architecture.build(task, options, None)
     fast = fast_path(model)
@@ -67,6 +72,11 @@ def cost(spec: RunSpec) -> Cost:
     state = weights * spec.method.updater.weight_copies(spec)
     floats = state + max(training_floats * protocol.batch_size, test_floats)
     return Cost(multiplications * protocol.batch_size, 4 * floats + data)
+
+
+def effort_per_step(spec: RunSpec) -> float:
+    """Roughly proportional to time: the arithmetic, and an allowance for everything else."""
+    return cost(spec).multiplications + 1e6
 
 
 def require_room(specs: Iterable[RunSpec], device: torch.device) -> None:

@@ -1,13 +1,25 @@
 """What a finished run gives back."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 from torch import nn
 
 CURVES = ("step", "train_loss", "train_accuracy", "test_accuracy")
+SUMMARY = (
+    "final_test_accuracy",
+    "best_test_accuracy",
+    "final_train_accuracy",
+    "steps_to_90",
+    "steps_to_95",
+    "diverged",
+    "diverged_at",
+    "gradient_evaluations",
+    "gradient_examples",
+    "wall_time",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +36,10 @@ class Run:
     diverged_at: int | None
     """The first step whose loss was not finite."""
     gradient_evaluations: int
-    """Forward and backward passes, counted in whole batches."""
-    wall_time: float = field(compare=False)
+    """Forward and backward passes."""
+    gradient_examples: int
+    """Examples in those passes, which is the fairer cost where a method splits its batches."""
+    wall_time: float
     """Seconds; runs that trained as one stack share its time equally."""
 
     @property
@@ -52,18 +66,7 @@ class Run:
 
     @property
     def summary(self) -> dict[str, Any]:
-        names = (
-            "final_test_accuracy",
-            "best_test_accuracy",
-            "final_train_accuracy",
-            "steps_to_90",
-            "steps_to_95",
-            "diverged",
-            "diverged_at",
-            "gradient_evaluations",
-            "wall_time",
-        )
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in SUMMARY}
 
     def _steps_to(self, accuracy: float) -> int | None:
         reached = self.history["step"][self.history["test_accuracy"] >= accuracy]

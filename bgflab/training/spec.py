@@ -1,27 +1,22 @@
 """The validated, frozen description of one run."""
 
-import itertools
-import math
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from pydantic import Field
+from torch import nn
 
-from bgflab import tasks
-from bgflab._checks import InputError, Options, unknown
-from bgflab.models.registry import MODELS, Architecture
-from bgflab.training.methods import METHODS, Method
-
-DEFAULT_MODEL, DEFAULT_OPTIMIZER = "rnn", "bgf"
-MAX_GRID_SIZE = 1_000_000
+from bgflab._checks import Component, Options
+from bgflab.models.registry import Architecture
+from bgflab.tasks import Task
+from bgflab.training.methods import Method
+from bgflab.training.randomness import Stream, generator
 
 
 class Protocol(Options):
     """How a run is trained and scored. The defaults are the paper's."""
 
-    steps: int = Field(default=100_000, ge=1, le=10**9)
+    steps: int = Field(default=100_000, ge=1, le=10**8)
     batch_size: int = Field(default=128, ge=1, le=10**6)
     train_length: int = Field(default=40, ge=1, le=10**5)
     """Each step draws one length from 1 to this."""
@@ -33,14 +28,18 @@ class Protocol(Options):
     length_seed: int = Field(default=0, ge=0, lt=2**63)
 
 
+RESERVED_NAMES = ("task", "model", "optimizer", "device", "progress", "cuda_graphs", *Protocol.model_fields)
+
+
 @dataclass(frozen=True)
 class RunSpec:
-    task: tasks.Task
+    task: Task
     architecture: Architecture
-    method: Method
     model_options: Options
+    method: Method
     method_options: Options
     protocol: Protocol
+    task_fingerprint: str = field(default="", compare=False)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -48,76 +47,32 @@ class RunSpec:
         return {
             "task": self.task.name,
             "model": self.architecture.name,
-            **dict(self.model_options),
+            **self.model_settings,
             "optimizer": self.method.name,
-            **dict(self.method_options),
+            **_keyed("optimizer", self.method_options, self.method, self.architecture),
             **dict(self.protocol),
         }
+
+    @property
+    def model_settings(self) -> dict[str, Any]:
+        return _keyed("model", self.model_options, self.architecture, self.method)
+
+    @property
+    def has_own_parts(self) -> bool:
+        """Whether the model or the optimizer is the user's."""
+        return bool(self.architecture.fingerprint or self.method.fingerprint)
+
+    def build_model(self) -> nn.Module:
+        """The model with this run's initial weights, on the CPU."""
+        return self.architecture.build(
+            self.task, self.model_options, generator(self.protocol.seed, Stream.WEIGHTS)
+        )
 
     def __str__(self) -> str:
         return f"{self.task.name}/{self.architecture.name}/{self.method.name}/seed {self.protocol.seed}"
 
 
-def describe(
-    task: Any, model: Any = DEFAULT_MODEL, optimizer: Any = DEFAULT_OPTIMIZER, **settings: Any
-) -> RunSpec:
-    (spec,) = _specs([task], [model], [optimizer], {name: [value] for name, value in settings.items()})
-    return spec
-
-
-def describe_grid(
-    task: Any, model: Any = DEFAULT_MODEL, optimizer: Any = DEFAULT_OPTIMIZER, **settings: Any
-) -> list[RunSpec]:
-    """Every combination of the settings given as lists. A setting applies wherever it has a meaning."""
-    axes = {name: _axis(name, value) for name, value in settings.items()}
-    return _specs(_axis("task", task), _axis("model", model), _axis("optimizer", optimizer), axes)
-
-
-def _axis(name: str, value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        value = value.tolist()
-    if not isinstance(value, list | range):
-        return [value]
-    if len(value) == 0:
-        raise InputError(f"{name} is an empty list")
-    return value
-
-
-def _specs(task_axis: Any, model_axis: Any, method_axis: Any, axes: Mapping[str, Any]) -> list[RunSpec]:
-    size = math.prod(map(len, [task_axis, model_axis, method_axis, *axes.values()]))
-    if size > MAX_GRID_SIZE:
-        raise InputError(f"these lists combine to {size:,} runs; the limit is {MAX_GRID_SIZE:,}")
-    chosen_tasks = [tasks.get(task) for task in task_axis]
-    architectures = [MODELS.get(model) for model in model_axis]
-    methods = [METHODS.get(method) for method in method_axis]
-    _refuse_unused(axes, [*architectures, *methods])
-
-    def variants(options: type[Options], owner: str) -> list[Any]:
-        own = {name: values for name, values in axes.items() if name in options.model_fields}
-        combinations = itertools.product(*own.values())
-        return [options.checked(dict(zip(own, values, strict=True)), owner) for values in combinations]
-
-    sized = [(each, options) for each in architectures for options in variants(each.options, each.name)]
-    tuned = [(each, options) for each in methods for options in variants(each.options, each.name)]
-    specs = (
-        RunSpec(task, architecture, method, model_options, method_options, protocol)
-        for task, (architecture, model_options), (method, method_options), protocol in itertools.product(
-            chosen_tasks, sized, tuned, variants(Protocol, "training")
-        )
-    )
-    return list(dict.fromkeys(specs))
-
-
-def _refuse_unused(names: Iterable[str], parts: list[Architecture | Method]) -> None:
-    valid = [*Protocol.model_fields, *(name for part in parts for name in part.options.model_fields)]
-    for name in names:
-        if name in valid:
-            continue
-        everything: list[Architecture | Method] = [
-            *map(MODELS.get, MODELS.names()),
-            *map(METHODS.get, METHODS.names()),
-        ]
-        if owners := [part.name for part in everything if name in part.options.model_fields]:
-            chosen = " or ".join(dict.fromkeys(part.name for part in parts))
-            raise InputError(f"{name} is not a setting of {chosen}; it belongs to {', '.join(owners)}")
-        raise unknown("setting", name, ["task", "model", "optimizer", *valid])
+def _keyed(role: str, options: Options, part: Component, other: Component) -> dict[str, Any]:
+    """A name that would be ambiguous gets the role as its prefix."""
+    plain = set(part.setting_names) - set(other.setting_names) - set(RESERVED_NAMES)
+    return {name if name in plain else f"{role}_{name}": value for name, value in options}

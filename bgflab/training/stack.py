@@ -1,65 +1,132 @@
 """The models of several runs as one batched computation."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from bgflab._checks import InputError
+from bgflab.models.fast import FastPath
 from bgflab.models.registry import fast_path
 from bgflab.tasks import Batch
 from bgflab.training._graphs import Graphed
-from bgflab.training.evaluation import mean_scores, scores
+from bgflab.training.evaluation import mean_scores, module_logits, score_model, scores
 from bgflab.training.layout import Layout
+from bgflab.training.randomness import Stream, as_global, generator
 
 
-class Stack:
+class Stack(ABC):
     """`weights` and `gradients` have one row per run. The models' parameters are views of `weights`."""
 
-    def __init__(
-        self, models: Sequence[nn.Module], dropout: Sequence[torch.Generator], cuda_graphs: bool = False
-    ) -> None:
-        self.models, self.dropout = models, dropout
-        first = dict(models[0].named_parameters())
-        like = next(iter(first.values()))
-        self.layout = Layout({name: parameter.shape for name, parameter in first.items()}, like.device)
+    def __init__(self, models: Sequence[nn.Module], seeds: Sequence[int]) -> None:
+        self.models, self.seeds = models, seeds
+        self.gradient_evaluations = self.gradient_examples = 0
+        trained = {name: p for name, p in models[0].named_parameters() if p.requires_grad}
+        if len({parameter.dtype for parameter in trained.values()}) != 1:
+            raise InputError(f"{type(models[0]).__name__} needs trainable parameters, all of one dtype")
+        like = next(iter(trained.values()))
+        self.device = like.device
+        self.layout = Layout({name: parameter.shape for name, parameter in trained.items()}, self.device)
         self.weights = like.new_zeros(len(models), self.layout.width)
         self.gradients = torch.zeros_like(self.weights)
-        for model, row in zip(models, self.weights, strict=True):
+        self._gradient_views = list(self.layout.views(self.gradients).values())
+        self.adopt_parameters()
+
+    def adopt_parameters(self) -> None:
+        """Move into `weights` any parameter that lives elsewhere, as it does after `p.data = ...`."""
+        for model, row in zip(self.models, self.weights, strict=True):
             for name, view in self.layout.views(row).items():
                 parameter = model.get_parameter(name)
-                parameter.data = view.copy_(parameter.detach())
-        self._leaves = {
-            name: view.detach().requires_grad_() for name, view in self.layout.views(self.weights).items()
-        }
-        self._gradient_views = list(self.layout.views(self.gradients).values())
-        fast = fast_path(models[0])
-        assert fast is not None
-        self._fast = fast
-        self._pass: Callable[..., Tensor] = (
-            Graphed(self._differentiate, self.gradients) if cuda_graphs else self._differentiate
-        )
+                if parameter.data_ptr() != view.data_ptr():
+                    parameter.data = view.copy_(parameter.detach())
 
-    def backward(self, batch: Batch) -> Tensor:
-        """Overwrite `gradients`. Returns each run's loss and accuracy: (2, runs)."""
-        return self._pass(*batch, *self._fast.draw_noise(self.dropout, batch.inputs))
+    def backward(self, batch: Batch, step: int, repeat: int = 0) -> Tensor:
+        """Overwrite `gradients`. Returns each run's loss and accuracy: (2, runs).
 
+        Dropout is decided by `step` and by `repeat`, which counts a method's passes within the step.
+        """
+        self.gradient_evaluations += 1
+        self.gradient_examples += batch.inputs.shape[1]
+        return self._backward(batch, step, repeat)
+
+    @abstractmethod
+    def _backward(self, batch: Batch, step: int, repeat: int) -> Tensor: ...
+
+    @abstractmethod
     def score(self, batch: Batch) -> Tensor:
         """Each run's loss and accuracy without dropout: (2, runs)."""
-        floats = self._fast.floats_per_example(batch.inputs.shape[2], training=False)
-        return mean_scores(lambda inputs: self._fast.logits(self._leaves, inputs), batch, floats)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"weights": self.weights, "dropout": [source.get_state() for source in self.dropout]}
+        return {
+            "weights": self.weights,
+            "buffers": [dict(model.named_buffers()) for model in self.models],
+            "work": [self.gradient_evaluations, self.gradient_examples],
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.weights.copy_(state["weights"])
-        for source, saved in zip(self.dropout, state["dropout"], strict=True):
-            source.set_state(saved)
+        for model, buffers in zip(self.models, state["buffers"], strict=True):
+            for name, saved in buffers.items():
+                owner, _, attribute = name.rpartition(".")
+                setattr(model.get_submodule(owner), attribute, saved.to(self.device))
+        self.gradient_evaluations, self.gradient_examples = state["work"]
 
-    def _differentiate(self, inputs: Tensor, targets: Tensor, mask: Tensor, *noise: Tensor) -> Tensor:
-        with torch.enable_grad():
-            loss, correct = scores(self._fast.logits(self._leaves, inputs, noise), targets, mask)
-            gradients = torch.autograd.grad(loss.sum(), list(self._leaves.values()))
-        torch._foreach_copy_(self._gradient_views, gradients)
+    def _store_gradients(
+        self, logits: Tensor, targets: Tensor, mask: Tensor, leaves: Sequence[Tensor]
+    ) -> Tensor:
+        loss, correct = scores(logits, targets, mask)
+        gradients = torch.autograd.grad(loss.sum(), leaves, materialize_grads=True)
+        torch._foreach_copy_(self._gradient_views, [g.to_dense() for g in gradients])
         return torch.stack([loss.detach(), correct / mask.sum(dim=(1, 2))])
+
+
+class _FastStack(Stack):
+    def __init__(
+        self, models: Sequence[nn.Module], seeds: Sequence[int], fast: FastPath, cuda_graphs: bool
+    ) -> None:
+        super().__init__(models, seeds)
+        self._fast = fast
+        self._leaves = {
+            name: view.detach().requires_grad_() for name, view in self.layout.views(self.weights).items()
+        }
+        self._graphed: Callable[..., Tensor] | None = (
+            Graphed(self._pass, self.gradients) if cuda_graphs else None
+        )
+
+    def _backward(self, batch: Batch, step: int, repeat: int) -> Tensor:
+        sources = (generator(seed, Stream.DROPOUT, step, repeat, device=self.device) for seed in self.seeds)
+        return (self._graphed or self._pass)(*batch, *self._fast.draw_noise(sources, batch.inputs))
+
+    @torch.enable_grad()
+    def _pass(self, inputs: Tensor, targets: Tensor, mask: Tensor, *noise: Tensor) -> Tensor:
+        logits = self._fast.logits(self._leaves, inputs, noise)
+        return self._store_gradients(logits, targets, mask, list(self._leaves.values()))
+
+    def score(self, batch: Batch) -> Tensor:
+        floats = self._fast.floats_per_example(batch.inputs.shape[2], training=False)
+        return mean_scores(lambda inputs: self._fast.logits(self._leaves, inputs), batch, floats)
+
+
+class _SingleModule(Stack):
+    """Any `nn.Module`, as a stack of one."""
+
+    @torch.enable_grad()
+    def _backward(self, batch: Batch, step: int, repeat: int) -> Tensor:
+        (model,) = self.models
+        with as_global(generator(self.seeds[0], Stream.DROPOUT, step, repeat), self.device):
+            logits = module_logits(model, batch.inputs, batch.targets.shape[2])
+            leaves = [model.get_parameter(name) for name in self.layout.shapes]
+            return self._store_gradients(logits, batch.targets, batch.mask, leaves)
+
+    def score(self, batch: Batch) -> Tensor:
+        with as_global(generator(self.seeds[0], Stream.EVALUATION), self.device):
+            return score_model(self.models[0], batch)
+
+
+def stack_of(models: Sequence[nn.Module], seeds: Sequence[int], cuda_graphs: bool = False) -> Stack:
+    fast = fast_path(models[0])
+    if fast is None or not all(parameter.requires_grad for parameter in models[0].parameters()):
+        return _SingleModule([model.train() for model in models], seeds)
+    return _FastStack(models, seeds, fast, cuda_graphs)

@@ -3,19 +3,38 @@
 import copy
 import math
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 import torch
 
+from bgflab.tasks import Batch
 from bgflab.training.data import TrainingData, moved, sample_per_run
-from bgflab.training.randomness import Stream, generator
+from bgflab.training.randomness import Stream
 from bgflab.training.result import CURVES, Run
 from bgflab.training.spec import RunSpec
-from bgflab.training.stack import Stack
+from bgflab.training.stack import stack_of
 
 EXAMPLES_PER_TRAINING_LENGTH = 32
+
+
+class Probe(ABC):
+    """Watches the raw gradients of every step."""
+
+    @abstractmethod
+    def observe(self, step: int) -> None: ...
+
+    @abstractmethod
+    def table(self, run: int) -> dict[str, list[Any]]:
+        """What it found for one run of the stack, as columns."""
+
+    @abstractmethod
+    def state_dict(self) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
 class Trainer:
@@ -25,13 +44,9 @@ class Trainer:
         self.specs, self.device = specs, device
         self.task, self.protocol = specs[0].task, specs[0].protocol
         self.seeds = [spec.protocol.seed for spec in specs]
-        models = [
-            spec.architecture.build(self.task, spec.model_options, generator(seed, Stream.WEIGHTS)).to(device)
-            for spec, seed in zip(specs, self.seeds, strict=True)
-        ]
-        dropout = [generator(seed, Stream.DROPOUT, device=device) for seed in self.seeds]
-        self.stack = Stack(models, dropout, cuda_graphs)
+        self.stack = stack_of([spec.build_model().to(device) for spec in specs], self.seeds, cuda_graphs)
         self.updater = specs[0].method.updater(self.stack, specs)
+        self.probes: dict[str, Probe] = {}
         self.lengths = range(1, self.protocol.train_length + 1)
         self.data = TrainingData(
             self.task, self.seeds, self.protocol.batch_size, self.lengths, self.protocol.length_seed, device
@@ -42,6 +57,7 @@ class Trainer:
         self.seconds = 0.0
         self.histories: list[list[list[float]]] = [[] for _ in specs]
         self.diverged_at: list[int | None] = [None] * len(specs)
+        self._work = [[0, 0] for _ in specs]
         self._sums = torch.zeros(2, len(specs), dtype=torch.float64, device=device)
         self._finite_steps = torch.zeros(len(specs), dtype=torch.int64, device=device)
 
@@ -49,16 +65,22 @@ class Trainer:
     def is_done(self) -> bool:
         return self.step >= self.protocol.steps or None not in self.diverged_at
 
-    @torch.no_grad()
     def advance(self) -> None:
         """One step, and an evaluation if one is due."""
         start = time.perf_counter()
-        self._sums += self.updater.step(self.data.batch(self.step), self.step)
+        self.learn_from(self.data.batch(self.step))
+        self.seconds += time.perf_counter() - start
+
+    @torch.no_grad()
+    def learn_from(self, batch: Batch) -> None:
+        self._sums += self.updater.compute_gradients(batch, self.step)
+        for probe in self.probes.values():
+            probe.observe(self.step)
+        self.updater.update(batch, self.step)
         self._finite_steps += self._sums[0] < math.inf
         self.step += 1
         if self.step % self.protocol.eval_every == 0 or self.step == self.protocol.steps:
             self._evaluate()
-        self.seconds += time.perf_counter() - start
 
     @torch.no_grad()
     def results(self) -> list[Run]:
@@ -75,11 +97,12 @@ class Trainer:
                 model=model.eval(),
                 final_train_accuracy=accuracy if diverged_at is None else math.nan,
                 diverged_at=diverged_at,
-                gradient_evaluations=(diverged_at or self.step) * self.updater.gradient_evaluations_per_step,
+                gradient_evaluations=evaluations,
+                gradient_examples=examples,
                 wall_time=self.seconds / len(self.specs),
             )
-            for spec, history, model, accuracy, diverged_at in zip(
-                self.specs, self.histories, models, train_accuracy, self.diverged_at, strict=True
+            for spec, history, model, accuracy, diverged_at, (evaluations, examples) in zip(
+                self.specs, self.histories, models, train_accuracy, self.diverged_at, self._work, strict=True
             )
         ]
 
@@ -89,21 +112,25 @@ class Trainer:
             "seconds": self.seconds,
             "histories": self.histories,
             "diverged_at": self.diverged_at,
+            "work": self._work,
             "sums": self._sums,
             "finite_steps": self._finite_steps,
             "stack": self.stack.state_dict(),
             "updater": self.updater.state_dict(),
+            "probes": {name: probe.state_dict() for name, probe in self.probes.items()},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.step, self.seconds = state["step"], state["seconds"]
+        self.step, self.seconds, self._work = state["step"], state["seconds"], state["work"]
         self.histories, self.diverged_at = state["histories"], state["diverged_at"]
         self._sums.copy_(state["sums"])
         self._finite_steps.copy_(state["finite_steps"])
         self.stack.load_state_dict(state["stack"])
         self.updater.load_state_dict(state["updater"])
+        for name, probe in self.probes.items():
+            probe.load_state_dict(state["probes"][name])
 
-    def _examples(self, count: int, length: int) -> Any:
+    def _examples(self, count: int, length: int) -> Batch:
         return moved(sample_per_run(self.task, count, length, self.seeds, Stream.EVALUATION), self.device)
 
     def _evaluate(self) -> None:
@@ -116,6 +143,7 @@ class Trainer:
         for run, finite_steps in enumerate(self._finite_steps.tolist()):
             if self.diverged_at[run] is not None:
                 continue
+            self._work[run] = [self.stack.gradient_evaluations, self.stack.gradient_examples]
             if finite_steps == self.step and has_finite_weights[run]:
                 self.histories[run].append([self.step, loss[run], accuracy[run], test_accuracy[run]])
             else:

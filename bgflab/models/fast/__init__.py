@@ -4,7 +4,7 @@ Every weight has a leading axis with one row per run. Tests hold each path equal
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -20,7 +20,7 @@ class FastPath(ABC):
         Scratch memory is reused, so a result's backward pass must come before the next call.
         """
 
-    def draw_noise(self, generators: Sequence[torch.Generator], inputs: Tensor) -> list[Tensor]:
+    def draw_noise(self, generators: Iterable[torch.Generator], inputs: Tensor) -> list[Tensor]:
         """The random part of one training pass, from each run's own generator."""
         return []
 

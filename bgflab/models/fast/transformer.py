@@ -1,7 +1,7 @@
 """The Transformer for a stack of runs. Its last layer computes only the answer positions."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -49,7 +49,7 @@ class FastTransformer(FastPath):
         per_query = 10 * self.width**2 + (3 if self.model.encoding == "relative" else 2) * steps * self.width
         return per_query * (steps * (self.depth - 1) + answers) + 2 * self.width**2 * steps * self.depth
 
-    def draw_noise(self, generators: Sequence[torch.Generator], inputs: Tensor) -> list[Tensor]:
+    def draw_noise(self, generators: Iterable[torch.Generator], inputs: Tensor) -> list[Tensor]:
         """Dropout masks, in the order they are used. Each costs 16 random bits, not a float's draw."""
         rate = self.model.dropout.p
         if rate == 0:

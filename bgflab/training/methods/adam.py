@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from pydantic import Field
-from torch import Tensor
 
 from bgflab._checks import Options
 from bgflab.tasks import Batch
@@ -56,7 +55,6 @@ class AddOptions(BGFOptions):
 class StackedAdam(Updater):
     def __init__(self, stack: Stack, specs: Sequence["RunSpec"]) -> None:
         super().__init__(stack, specs)
-        self.options: list[Any] = [spec.method_options for spec in specs]
         self.lr = self.column([each.lr for each in self.options], torch.float64)
         self._momentum = self.column([each.momentum for each in self.options], torch.float64)
         self._gradient_share = (1 - self._momentum).to(stack.weights.dtype)
@@ -78,16 +76,11 @@ class StackedAdam(Updater):
         kind = options.filter_kind()
         return super().weight_copies(spec) + (kind.window if kind and kind.ema is None else 1)
 
-    def step(self, batch: Batch, steps_taken: int) -> Tensor:
-        scores = self.compute_gradients(batch, steps_taken)
+    def update(self, batch: Batch, step: int) -> None:
         for each in self._filters:
-            each.apply(steps_taken)
+            each.apply(step)
         self.clip_gradients()
-        self._adam(steps_taken + 1)
-        return scores
-
-    def compute_gradients(self, batch: Batch, steps_taken: int) -> Tensor:
-        return self.stack.backward(batch)
+        self._adam(step + 1)
 
     def _adam(self, step: int) -> None:
         weights, gradients = self.stack.weights, self.stack.gradients

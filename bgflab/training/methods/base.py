@@ -18,10 +18,9 @@ if TYPE_CHECKING:
 class Updater(ABC):
     """Takes the steps of one stack. Settings that differ between its runs are columns (runs, 1)."""
 
-    gradient_evaluations_per_step = 1
-
     def __init__(self, stack: Stack, specs: Sequence["RunSpec"]) -> None:
         self.stack, self.specs = stack, specs
+        self.options: list[Any] = [spec.method_options for spec in specs]
         self._norm_limit = self.column([spec.protocol.max_grad_norm or torch.inf for spec in specs])
 
     @classmethod
@@ -30,13 +29,21 @@ class Updater(ABC):
         return cls
 
     @classmethod
+    def check(cls, spec: "RunSpec") -> None:  # noqa: B027
+        """Refuse settings that do not go together with the rest of the run's."""
+
+    @classmethod
     def weight_copies(cls, spec: "RunSpec") -> int:
         """Memory in units of the weights, for refusing a run that cannot fit."""
         return 8
 
+    def compute_gradients(self, batch: Batch, step: int) -> Tensor:
+        """Fill the stack's gradients; `step` counts from 0. Returns the loss and accuracy (2, runs)."""
+        return self.stack.backward(batch, step)
+
     @abstractmethod
-    def step(self, batch: Batch, steps_taken: int) -> Tensor:
-        """Update the weights. Returns the batch's loss and accuracy (2, runs)."""
+    def update(self, batch: Batch, step: int) -> None:
+        """Change the weights by the stack's gradients."""
 
     def end_interval(self) -> None:  # noqa: B027
         """Called before each evaluation."""
@@ -44,6 +51,10 @@ class Updater(ABC):
     def final_weights(self) -> AbstractContextManager[None]:
         """Inside, the stack holds the weights that the method would hand back if it stopped now."""
         return nullcontext()
+
+    def live_objects(self) -> list[Any]:
+        """A user's objects, which may hold state that `state_dict` misses."""
+        return []
 
     @abstractmethod
     def state_dict(self) -> dict[str, Any]: ...

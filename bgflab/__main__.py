@@ -1,0 +1,3 @@
+from bgflab.cli import main
+
+main()

@@ -1,0 +1,89 @@
+"""The paper's three measures of sharpness, on batches from the training distribution."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from statistics import fmean
+from typing import ClassVar
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from bgflab.runs.measurement import Measurement, Table
+from bgflab.tasks import Batch
+from bgflab.training.data import moved, sample_per_run
+from bgflab.training.evaluation import module_logits, score_model, scores
+from bgflab.training.randomness import Stream, generator
+from bgflab.training.spec import RunSpec
+
+
+class Sharpness(Measurement):
+    name: ClassVar[str] = "sharpness"
+    batches: int = Field(default=100, ge=1, le=10**4)
+    draws: int = Field(default=100, ge=1, le=10**6)
+    noise: float = Field(default=0.01, ge=0)
+
+    def take(self, model: nn.Module, spec: RunSpec) -> Table:
+        protocol, device = spec.protocol, next(model.parameters()).device
+        source = generator(protocol.seed, Stream.MEASUREMENT)
+        lengths = torch.randint(1, protocol.train_length + 1, (self.batches,), generator=source).tolist()
+        batches = [
+            moved(
+                sample_per_run(spec.task, protocol.batch_size, n, [protocol.seed], Stream.MEASUREMENT, i),
+                device,
+            )
+            for i, n in enumerate(lengths)
+        ]
+        losses, curvatures, entropies = zip(
+            *(along_the_weights(model, batch) for batch in batches), strict=True
+        )
+        return {
+            "loss": [fmean(losses)],
+            "lpf": [noisy_loss(model, batches, self.draws, self.noise, source)],
+            "fisher_rao": [fmean(curvatures)],
+            "shannon": [fmean(entropies)],
+        }
+
+
+@torch.no_grad()
+def noisy_loss(
+    model: nn.Module, batches: Sequence[Batch], draws: int, noise: float, source: torch.Generator
+) -> float:
+    """The mean loss under Gaussian weight noise. Each draw is scored on the next batch in turn."""
+    noisy, losses = copy.deepcopy(model), []
+    for draw in range(draws):
+        for target, weight in zip(noisy.parameters(), model.parameters(), strict=True):
+            target.copy_(weight + noise * torch.randn(weight.shape, generator=source).to(weight.device))
+        losses.append(score_model(noisy, batches[draw % len(batches)])[0].item())
+    return fmean(losses)
+
+
+@torch.enable_grad()
+def along_the_weights(model: nn.Module, batch: Batch) -> tuple[float, float, float]:
+    """The loss, θᵀHθ and the softmax entropy in nats. θᵀHθ is the second derivative of loss(sθ) at s = 1."""
+    scale = torch.ones((), device=batch.inputs.device, requires_grad=True)
+    scaled = {name: parameter.detach() * scale for name, parameter in model.named_parameters()}
+
+    def forward(inputs: Tensor) -> Tensor:
+        return torch.func.functional_call(model, scaled, inputs)
+
+    with _twice_differentiable():
+        logits = module_logits(forward, batch.inputs, batch.targets.shape[2])
+        (loss,) = scores(logits, batch.targets, batch.mask)[0]
+        (slope,) = torch.autograd.grad(loss, scale, create_graph=True)
+        (curvature,) = torch.autograd.grad(slope, scale)
+    entropy = torch.special.entr(logits.detach().softmax(dim=-1)).sum(dim=-1).mean()
+    return loss.item(), curvature.item(), entropy.item()
+
+
+@contextmanager
+def _twice_differentiable() -> Iterator[None]:
+    """Fused recurrent and attention kernels, which a user's model may call, have no second derivative."""
+    with (
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+        torch.backends.cudnn.flags(enabled=False),
+        sdpa_kernel(SDPBackend.MATH),
+    ):
+        yield

@@ -1,0 +1,97 @@
+"""Memory at the largest sizes, time at the longest inputs, and the size of store that loads quickly."""
+
+import functools
+import multiprocessing
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+
+import cloudpickle
+import pandas as pd
+import torch
+
+from bgflab import models, runs
+from bgflab.bench.timing import once
+from bgflab.runs.job import Job, run_job
+from bgflab.runs.store import Store
+from bgflab.training import evaluate
+from bgflab.training.grid import describe
+from bgflab.training.trainer import Trainer
+
+# Its answers are twice as long as its inputs, so it needs the most memory.
+_LONGEST_TASK = "duplicate_string"
+
+
+def _train_at_paper_size(model: str, device: torch.device) -> None:
+    """Steps at the longest training length, with an evaluation among them, on a block of drawn batches."""
+    trainer = Trainer([describe(task=_LONGEST_TASK, model=model)], device)
+    batches = [trainer.data.batch(step) for step in range(500)]
+    longest = max(batches, key=lambda batch: batch.inputs.shape[2])
+    trainer.step = 98
+    for _ in range(3):
+        trainer.learn_from(longest)
+
+
+def _evaluate_at_1000(model: str, device: torch.device) -> None:
+    # A Transformer's pass holds a few examples at this length, so more would only repeat the peak.
+    examples = 8 if model.startswith("transformer") else 256
+    evaluate(models.build(model, _LONGEST_TASK).to(device), 1000, examples=examples)
+
+
+def _peak_gigabytes(action: Callable[[str, torch.device], None], model: str, device: torch.device) -> float:
+    import resource
+
+    torch.set_num_threads(1)
+    action(model, device)
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved(device) / 1e9
+    return (
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    )
+
+
+def memory(device: torch.device, seconds: float) -> pd.DataFrame:
+    """Peak gigabytes of a new process, on Duplicate String at the paper's size"""
+    rows = []
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+        for model in models.names():
+            training, evaluating = (
+                pool.submit(_peak_gigabytes, action, model, device).result()
+                for action in (_train_at_paper_size, _evaluate_at_1000)
+            )
+            rows.append({"model": model, "training": training, "length 1,000": evaluating, "limit": 2.0})
+    return pd.DataFrame(rows)
+
+
+def long_inputs(device: torch.device, seconds: float) -> pd.DataFrame:
+    """Seconds to evaluate 256 examples of Missing Duplicate at the paper's size"""
+    rows = []
+    for name in ("rnn", "lstm", "stack_rnn", "tape_rnn"):
+        model = models.build(name, "missing_duplicate").to(device)
+        _, short, long = (once(functools.partial(evaluate, model, n), device) for n in (100, 1_000, 10_000))
+        rows.append({"model": name, "length 1,000": short, "length 10,000": long, "ratio": long / short})
+    return pd.DataFrame(rows)
+
+
+def store_loading(device: torch.device, seconds: float) -> pd.DataFrame:
+    """Seconds for `runs.load` on 10,000 copies of one run's record"""
+    rows = []
+    for points in (100, 1000):
+        spec = describe(
+            task="PC", hidden_size=4, batch_size=7, steps=points, eval_every=1, test_length=2, train_length=3
+        )
+        outcomes = run_job(cloudpickle.dumps(Job((spec,), (), "cpu", seconds=float("inf"))))
+        assert isinstance(outcomes, list)
+        assert outcomes[0].record is not None
+        with tempfile.TemporaryDirectory() as directory:
+            store = Store(directory)
+            store.save_record(outcomes[0].record | {"run_id": "0" * 16, "measurements": {}})
+            (first,) = (store.root / "runs").iterdir()
+            for index in range(1, 10_000):
+                first.with_stem(f"{index:016x}").write_bytes(first.read_bytes())
+            rows.append(
+                {"points per curve": points, "seconds": once(functools.partial(runs.load, directory), device)}
+            )
+    return pd.DataFrame(rows)

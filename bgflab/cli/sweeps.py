@@ -1,0 +1,150 @@
+"""`bgflab sweep` and `bgflab status`."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from bgflab._checks import InputError, whole_number
+from bgflab.cli.arguments import CudaGraphs, Device, listed
+
+if TYPE_CHECKING:
+    import torch
+
+    from bgflab.runs.plan import Experiment, Plan
+
+_STUDY_HELP = "A study's name, or a sweep file."
+Scale = Annotated[str | None, typer.Option(help="smoke, laptop (a study's default) or paper.")]
+StorePath = Annotated[Path, typer.Option("--store", help="The directory of results.")]
+Tasks = Annotated[list[str] | None, typer.Option("--task", help="Only these tasks.")]
+Models = Annotated[list[str] | None, typer.Option("--model", help="Only these models.")]
+Optimizers = Annotated[list[str] | None, typer.Option("--optimizer", help="Only these optimizers.")]
+Seeds = Annotated[list[str] | None, typer.Option("--seed", help="Only these seeds.")]
+_STATES = ("done", "running", "failed", "missing")
+
+
+def _experiment(study: str, scale: str | None, *filters: list[str] | None) -> "Experiment":
+    from bgflab import studies
+    from bgflab.studies.study import filtered
+
+    tasks, models, optimizers, seeds = map(listed, filters)
+    for seed in seeds:
+        if not seed.isdecimal():
+            raise InputError(f"seed must be a whole number, got {seed!r}")
+    return filtered(studies.find(study).at(scale), tasks, models, optimizers, [int(seed) for seed in seeds])
+
+
+def _counts(plan: "Plan") -> str:
+    counts = Counter(map(plan.status, plan.run_ids))
+    name = f"{plan.experiment.study} at {plan.experiment.scale} scale"
+    return f"{name}: {len(plan.run_ids)} runs; " + ", ".join(f"{counts[state]} {state}" for state in _STATES)
+
+
+def _report_failures(plan: "Plan", failures: dict[str, str]) -> None:
+    for key, error in failures.items():
+        typer.echo(f"failed: {plan.specs[key]} ({key}): {error.strip().splitlines()[-1]}", err=True)
+    if failures:
+        typer.echo(f"Details are in {plan.store.root / 'failures'}. The next sweep tries again.", err=True)
+
+
+def sweep(
+    study: Annotated[str, typer.Argument(help=_STUDY_HELP)],
+    scale: Scale = None,
+    store: StorePath = Path("results"),
+    workers: Annotated[
+        int | None, typer.Option(help="Local processes; by default one per core or GPU.")
+    ] = None,
+    task: Tasks = None,
+    model: Models = None,
+    optimizer: Optimizers = None,
+    seed: Seeds = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the runs and estimate the time.")] = False,
+    shard: Annotated[str, typer.Option(metavar="I/N", help="Do only part I of N, counted from 1.")] = "1/1",
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
+    ] = None,
+    weights: Annotated[bool, typer.Option(help="Keep each run's final weights.")] = True,
+    stack_size: Annotated[int | None, typer.Option(help="The most runs to train as one stack.")] = None,
+    checkpoint_every: Annotated[float, typer.Option(metavar="SECONDS")] = 60,
+    device: Device = "auto",
+    cuda_graphs: CudaGraphs = False,
+) -> None:
+    """Train a study's unfinished runs. Stop it at any time; the same command resumes it."""
+    import torch
+
+    from bgflab.runs.plan import Plan
+    from bgflab.runs.store import Store
+    from bgflab.runs.sweep import Sweep
+    from bgflab.runs.workers import DaskWorkers, LocalWorkers, default_worker_count
+    from bgflab.training.api import checked_device
+
+    if not (parts := re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", shard)):
+        raise InputError(f"shard must look like 2/8, got {shard!r}")
+    if not checkpoint_every >= 0:
+        raise InputError(f"checkpoint-every must be 0 or more seconds, got {checkpoint_every}")
+    if scheduler and workers is not None:
+        raise InputError("--workers counts local processes, so it does not go with --scheduler")
+    for name, value in (("workers", workers), ("stack-size", stack_size)):
+        whole_number(name, 1 if value is None else value)
+    experiment = _experiment(study, scale, task, model, optimizer, seed)
+    if scheduler and not dry_run:
+        # The cluster's devices are not this machine's.
+        chosen = torch.device("cuda" if device.lower().startswith("cuda") else "cpu")
+    else:
+        chosen = checked_device(experiment.specs, device, cuda_graphs)
+    plan = Plan(experiment, Store(store), chosen.type, stack_size, (int(parts[1]), int(parts[2])))
+    workers = workers or default_worker_count(chosen)
+
+    typer.echo(_counts(plan))
+    if dry_run:
+        _print_estimate(plan, chosen, workers)
+        return
+    running = Sweep(
+        plan, device, checkpoint_every=checkpoint_every, keep_weights=weights, cuda_graphs=cuda_graphs
+    )
+    try:
+        running.run(DaskWorkers(scheduler) if scheduler else LocalWorkers(workers, chosen))
+    except KeyboardInterrupt:
+        typer.echo("Stopped. Finished runs are stored, and the same command resumes the rest.", err=True)
+        raise typer.Exit(130) from None
+    typer.echo(_counts(plan))
+    _report_failures(plan, running.failures)
+    raise typer.Exit(1 if running.failures else 0)
+
+
+def _print_estimate(plan: "Plan", device: "torch.device", workers: int) -> None:
+    from bgflab.runs.estimate import seconds_per_stack
+
+    stacks = seconds_per_stack(plan, device)
+    seconds = max([sum(stacks) / workers, *stacks])
+    units = ((86_400, "days"), (3_600, "hours"), (60, "minutes"))
+    size, unit = next((pair for pair in units if seconds >= 2 * pair[0]), (1, "seconds"))
+    typer.echo(
+        f"{len(stacks)} stacks to train: roughly {seconds / size:.1f} {unit} with {workers} "
+        f"worker{'s' * (workers > 1)} on this machine, measurements aside"
+    )
+
+
+def status(
+    study: Annotated[str | None, typer.Argument(help=f"{_STUDY_HELP} By default, all studies.")] = None,
+    scale: Scale = None,
+    store: StorePath = Path("results"),
+    task: Tasks = None,
+    model: Models = None,
+    optimizer: Optimizers = None,
+    seed: Seeds = None,
+) -> None:
+    """Count a study's runs that are done, running, failed and missing."""
+    from bgflab.runs.plan import Plan
+    from bgflab.runs.store import Store
+    from bgflab.studies import STUDIES
+
+    if not store.exists():
+        typer.echo(f"There is no store at {store} yet.", err=True)
+    for name in [study] if study else STUDIES.names():
+        plan = Plan(_experiment(name, scale, task, model, optimizer, seed), Store(store))
+        typer.echo(_counts(plan))
+        failed = (key for key in plan.run_ids if plan.status(key) == "failed")
+        _report_failures(plan, {key: plan.store.failure(key) or "unknown" for key in failed})

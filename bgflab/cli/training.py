@@ -1,0 +1,96 @@
+"""`bgflab demo` and `bgflab train`."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from bgflab._checks import InputError, whole_number
+from bgflab.cli.arguments import CudaGraphs, Device, require_writable, settings_from
+
+
+def demo(
+    output: Annotated[Path, typer.Option(help="Where to save the figure.")] = Path("bgflab_demo.png"),
+    seeds: Annotated[int, typer.Option(help="Seeds per optimizer, counted from 0.")] = 4,
+    steps: Annotated[int | None, typer.Option(help="Training steps, if not the demo's 4,000.")] = None,
+    device: Device = "auto",
+) -> None:
+    """Train RNNs on Missing Duplicate with Adam and with BGF, and plot both."""
+    import matplotlib
+    import torch
+
+    from bgflab import tasks, train_many
+    from bgflab.studies import headline, quickstart
+    from bgflab.training.devices import choose_device
+
+    matplotlib.use("agg")
+    settings: dict[str, Any] = quickstart.DEMO | {"seed": range(whole_number("seeds", seeds))}
+    if steps is not None:
+        settings["steps"] = whole_number("steps", steps)
+    chosen = choose_device(device)
+    require_writable(output, (".png", ".pdf", ".svg"))
+
+    task = tasks.get(settings["task"])
+    typer.echo("Missing Duplicate: a word is written twice, and one bit is hidden.\n")
+    typer.echo(task.render(task.sample(3, 12, torch.Generator().manual_seed(0))))
+    typer.echo(
+        f"\nTraining {2 * seeds} RNNs on lengths 1 to 40 for {settings['steps']:,} steps.\nThis is a "
+        f"reduced size: hidden {settings['hidden_size']} and batch {settings['batch_size']}, half "
+        "the paper's.\n"
+    )
+    results, curves = headline.as_tables(train_many(**settings, device=chosen))
+
+    typer.echo(f"Accuracy at length 100 at the last step (chance is {task.chance:.0%}):")
+    for name, counts in headline.success_counts(results).iterrows():
+        accuracies = " ".join(
+            f"{a:4.0%}" for a in results["final_test_accuracy"][results["optimizer"] == name]
+        )
+        typer.echo(
+            f"  {name:<5}{accuracies}   {counts['solved_at_last_step']} of {seeds} seeds at 90% or more"
+        )
+    headline.figure(results, curves, "laptop").savefig(output, dpi=150)
+    typer.echo(f"\nSaved {output}")
+
+
+def train(
+    context: typer.Context,
+    task: Annotated[str, typer.Option(help="A name, an abbreviation or package.module:Name.")],
+    model: Annotated[str, typer.Option(help="A name or package.module:Name.")] = "rnn",
+    optimizer: Annotated[str, typer.Option(help="A name or package.module:Name.")] = "bgf",
+    history: Annotated[Path | None, typer.Option(help="Save the curves as this CSV file.")] = None,
+    device: Device = "auto",
+    cuda_graphs: CudaGraphs = False,
+) -> None:
+    """Train one model, by the paper's protocol unless other settings follow.
+
+    Any setting of bgflab.train works as an option: --steps 4000 --hidden-size 64 --lr 1e-3 --seed 1.
+    """
+    from bgflab.training.api import train_specs
+    from bgflab.training.grid import describe
+
+    settings = settings_from(context.args)
+    if "store" in settings:
+        raise InputError("train keeps no store; use --history FILE.csv, or `bgflab sweep` with a sweep file")
+    spec = describe(task=task, model=model, optimizer=optimizer, **settings)
+    if history is not None:
+        require_writable(history, (".csv",))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* diverged at step")
+        (run,) = train_specs([spec], device, progress=True, cuda_graphs=cuda_graphs)
+    if history is not None:
+        run.history.to_csv(history, index=False)
+    if run.diverged:
+        typer.echo(f"{spec} diverged at step {run.diverged_at}; try a lower --lr", err=True)
+        raise typer.Exit(1)
+
+    protocol = spec.protocol
+    typer.echo(f"{spec}: {protocol.steps:,} steps in {run.wall_time:.1f} s; chance is {spec.task.chance:.3f}")
+    for label, value in {
+        f"accuracy at lengths 1 to {protocol.train_length}, last step": f"{run.final_train_accuracy:.3f}",
+        f"accuracy at length {protocol.test_length}, last step": f"{run.final_test_accuracy:.3f}",
+        f"accuracy at length {protocol.test_length}, best step": f"{run.best_test_accuracy:.3f}",
+        "steps to 90%": run.steps_to_90 or "not reached",
+        "steps to 95%": run.steps_to_95 or "not reached",
+    }.items():
+        typer.echo(f"  {label:<42}{value}")

@@ -1,0 +1,5 @@
+"""Figures: a DataFrame in, a Figure out, one colour per method."""
+
+from bgflab.plots.curves import accuracy_by_length, learning_curves
+
+__all__ = ["accuracy_by_length", "learning_curves"]

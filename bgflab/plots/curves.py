@@ -1,0 +1,47 @@
+"""Accuracy against training step and against input length, one line per run."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import StrMethodFormatter
+
+from bgflab.plots.style import GUIDE, accuracy_panels, add_legend, looks
+
+
+def _draw_runs(axes: Axes, table: pd.DataFrame, x: str, y: str) -> None:
+    methods = looks(table["optimizer"])
+    runs = table.groupby(["optimizer", "run_id" if "run_id" in table else "seed"], sort=False)
+    for _, run in runs:
+        colour = methods[run["optimizer"].iloc[0]][1]
+        axes.plot(run[x], run[y], color=colour, linewidth=1.2, alpha=0.8 if len(runs) <= 12 else 0.5)
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+
+
+def learning_curves(
+    history: pd.DataFrame, *, chance: float, title: str = "", train_length: int = 40, test_length: int = 100
+) -> Figure:
+    """`history` holds the rows of several runs' histories, with columns `optimizer` and `seed` added."""
+    figure, panels = accuracy_panels(2, chance, title)
+    headings = {
+        "train_accuracy": f"Training lengths, 1 to {train_length}",
+        "test_accuracy": f"Unseen length {test_length}",
+    }
+    for axes, (column, heading) in zip(panels, headings.items(), strict=True):
+        _draw_runs(axes, history, "step", column)
+        axes.set(title=heading, xlabel="training step", xlim=(0, None))
+    add_legend(figure, looks(history["optimizer"]))
+    return figure
+
+
+def accuracy_by_length(
+    table: pd.DataFrame, *, chance: float, title: str = "", train_length: int = 40
+) -> Figure:
+    """`table` holds the rows of several results of `evaluate`, with columns `optimizer` and `seed` added."""
+    figure, (axes,) = accuracy_panels(1, chance, title)
+    axes.set(xscale="log", xlabel="input length")
+    _draw_runs(axes, table, "length", "accuracy")
+    axes.margins(x=0)
+    axes.axvspan(min(table["length"].min(), train_length), train_length, color=GUIDE, alpha=0.12, linewidth=0)
+    axes.annotate("training lengths", (0.01, 0.03), xycoords="axes fraction", color=GUIDE)
+    add_legend(figure, looks(table["optimizer"]))
+    return figure

@@ -1,0 +1,56 @@
+"""The one look that all figures share."""
+
+import itertools
+from collections.abc import Iterable
+
+import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
+
+# Okabe and Ito's palette, which stays distinct under colour blindness.
+METHODS = {
+    "adam": ("Adam", "#D55E00"),
+    "bgf": ("BGF", "#0072B2"),
+    "bgf_ema": ("BGF (EMA)", "#56B4E9"),
+    "add": ("ADD", "#009E73"),
+    "adamw": ("AdamW", "#E69F00"),
+    "sam": ("SAM", "#CC79A7"),
+    "swad": ("SWAD", "#B8A900"),
+    "lpf_sgd": ("LPF-SGD", "#000000"),
+}
+_SPARE_COLOURS = ("#332288", "#882255", "#117733", "#999999")
+GUIDE = "#666666"
+
+
+def looks(optimizers: Iterable[str]) -> dict[str, tuple[str, str]]:
+    """Each optimizer's label and colour."""
+    spare = itertools.cycle(_SPARE_COLOURS)
+    return {name: METHODS.get(name) or (as_text(name), next(spare)) for name in dict.fromkeys(optimizers)}
+
+
+def as_text(text: str) -> str:
+    """Keeps Matplotlib from reading a user's text as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def accuracy_panels(count: int, chance: float, title: str) -> tuple[Figure, list[Axes]]:
+    figure, grid = plt.subplots(
+        1, count, figsize=(5 + 2.4 * count, 3.7), sharey=True, squeeze=False, layout="constrained"
+    )
+    figure.suptitle(as_text(title), fontsize="medium")
+    for axes in grid[0]:
+        axes.axhline(chance, color=GUIDE, linestyle=":", linewidth=1.2, zorder=3)
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.set_ylim(max(0, chance - 0.15), 1.02)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(axis="y", alpha=0.25)
+    grid[0, 0].set_ylabel("accuracy")
+    return figure, list(grid[0])
+
+
+def add_legend(figure: Figure, methods: dict[str, tuple[str, str]]) -> None:
+    handles = [Line2D([], [], color=colour, linewidth=2, label=label) for label, colour in methods.values()]
+    handles.append(Line2D([], [], color=GUIDE, linestyle=":", label="chance"))
+    figure.legend(handles=handles, loc="outside lower center", ncols=min(len(handles), 5), frameon=False)

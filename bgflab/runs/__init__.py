@@ -1,0 +1,6 @@
+"""Stored runs: sweeps that make them, and tables that read them."""
+
+from bgflab.runs.files import StoreError
+from bgflab.runs.tables import load, load_history, load_measurement, load_model
+
+__all__ = ["StoreError", "load", "load_history", "load_measurement", "load_model"]

@@ -1,0 +1,79 @@
+"""Nested state as a safetensors file: tensors in the body, their structure as JSON in the header."""
+
+import json
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+
+from bgflab.runs.files import FORMAT_VERSION, damaged, reporting, require_known_format
+
+
+def pack(state: Any, label: Any = None) -> bytes:
+    """`label` is JSON that can be read without loading the rest. Raises TypeError for what it cannot hold."""
+    tensors: dict[str, torch.Tensor] = {}
+    tree = _encoded(state, "state", tensors)
+    header = {"format": FORMAT_VERSION, "label": label, "tree": tree}
+    return safetensors.torch.save(tensors, {"bgflab": json.dumps(header)})
+
+
+def unpack(content: bytes) -> Any:
+    size = int.from_bytes(content[:8], "little")
+    header = json.loads(json.loads(content[8 : 8 + size])["__metadata__"]["bgflab"])
+    return _decoded(header["tree"], safetensors.torch.load(content))
+
+
+def read_label(path: Path) -> Any:
+    """Also checks that the file is whole and of a known format."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            header = json.loads(file.metadata()["bgflab"])
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise damaged(path, error) from None
+    require_known_format(header.get("format"), path)
+    return header["label"]
+
+
+def read(path: Path) -> bytes:
+    with reporting("read", path):
+        read_label(path)
+        return path.read_bytes()
+
+
+def _encoded(value: Any, place: str, tensors: dict[str, torch.Tensor]) -> Any:
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+        name = place if place not in tensors else f"{place}#{len(tensors)}"
+        tensors[name] = value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        return {"tensor": name}
+    if isinstance(value, dict):
+        return {
+            "dict": [
+                [_encoded(k, place, tensors), _encoded(v, f"{place}/{k}", tensors)] for k, v in value.items()
+            ]
+        }
+    if not isinstance(value, list | tuple | deque):
+        raise TypeError(f"{place} is a {type(value).__name__}, which cannot be stored")
+    items = [_encoded(item, f"{place}/{index}", tensors) for index, item in enumerate(value)]
+    if isinstance(value, deque):
+        return {"deque": items, "maxlen": value.maxlen}
+    return items if isinstance(value, list) else {"tuple": items}
+
+
+def _decoded(node: Any, tensors: dict[str, torch.Tensor]) -> Any:
+    match node:
+        case list():
+            return [_decoded(item, tensors) for item in node]
+        case {"tensor": name}:
+            return tensors[name].clone()
+        case {"dict": pairs}:
+            return dict(_decoded(pairs, tensors))
+        case {"tuple": items}:
+            return tuple(_decoded(items, tensors))
+        case {"deque": items, "maxlen": maxlen}:
+            return deque(_decoded(items, tensors), maxlen)
+    return node

@@ -1,0 +1,148 @@
+"""What a worker does: advance one stack for a while. It takes and returns bytes, and touches no store."""
+
+import time
+import traceback
+from dataclasses import dataclass, field
+from typing import Any
+
+import cloudpickle
+import torch
+from torch import nn
+
+from bgflab.runs import archive
+from bgflab.runs.identity import storable
+from bgflab.runs.measurement import Measurement, Table
+from bgflab.runs.provenance import provenance
+from bgflab.training.devices import choose_device
+from bgflab.training.fingerprint import fingerprint
+from bgflab.training.result import Run
+from bgflab.training.spec import RunSpec
+from bgflab.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Job:
+    specs: tuple[RunSpec, ...]
+    measurements: tuple[Measurement, ...]
+    device: str
+    cuda_graphs: bool = False
+    label: dict[str, Any] = field(default_factory=dict)
+    checkpoint: bytes | None = None
+    seconds: float = 0
+    """How long to train before returning a checkpoint."""
+    weights: bytes | None = None
+    """If set, the one run is finished already and only the measurements are taken."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """For one run. With an error, the rest is whatever was obtained before it."""
+
+    record: dict[str, Any] | None = None
+    weights: bytes | None = None
+    measurements: dict[str, Table] = field(default_factory=dict)
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Paused:
+    checkpoint: bytes
+    step: int
+    seconds: float
+
+
+def run_job(pickled_job: bytes) -> Paused | list[Outcome] | str:
+    """A string is the traceback of an error that ended the whole stack."""
+    # One thread, so that results do not depend on how many workers share the machine.
+    torch.set_num_threads(1)
+    try:
+        job: Job = cloudpickle.loads(pickled_job)
+        device = choose_device(job.device)
+        if job.weights is None:
+            return _train(job, device)
+        model = job.specs[0].build_model()
+        model.load_state_dict(archive.unpack(job.weights))
+        tables, error = _measure(job, model.to(device).eval(), job.specs[0])
+        return [Outcome(measurements=tables, error=error)]
+    except (Exception, SystemExit):
+        return traceback.format_exc()
+
+
+def _trainer(job: Job, device: torch.device, checkpoint: bytes | None) -> Trainer:
+    trainer = Trainer(job.specs, device, job.cuda_graphs)
+    trainer.probes = {each.key: each.probe(trainer) for each in job.measurements if each.watches_training}
+    if checkpoint and (state := archive.unpack(checkpoint)):
+        trainer.load_state_dict(state)
+    return trainer
+
+
+def _train(job: Job, device: torch.device) -> Paused | list[Outcome]:
+    trainer = _trainer(job, device, job.checkpoint)
+    deadline = time.monotonic() + job.seconds
+    while not trainer.is_done:
+        trainer.advance()
+        if time.monotonic() > deadline and not trainer.is_done:
+            if checkpoint := _faithful_checkpoint(job, trainer):
+                return Paused(checkpoint, trainer.step, trainer.seconds)
+            deadline = float("inf")
+
+    outcomes = []
+    for index, (spec, run) in enumerate(zip(job.specs, trainer.results(), strict=True)):
+        tables, error = ({}, None) if run.diverged else _measure(job, run.model, spec)
+        tables |= {key: _rounded(probe.table(index)) for key, probe in trainer.probes.items()}
+        outcomes.append(
+            Outcome(_record(spec, run, device), archive.pack(run.model.state_dict()), tables, error)
+        )
+    return outcomes
+
+
+def _faithful_checkpoint(job: Job, trainer: Trainer) -> bytes | None:
+    """None if a user's model or optimizer holds state that a checkpoint would lose."""
+    if not job.specs[0].has_own_parts:
+        return archive.pack(trainer.state_dict(), job.label | {"step": trainer.step})
+    try:
+        checkpoint = archive.pack(trainer.state_dict(), job.label | {"step": trainer.step})
+        resumed = _trainer(job, trainer.device, checkpoint)
+    except Exception:
+        return None
+    live, restored = (
+        fingerprint([each.stack.models, each.updater.live_objects()]) for each in (trainer, resumed)
+    )
+    return checkpoint if live == restored else None
+
+
+def _measure(job: Job, model: nn.Module, spec: RunSpec) -> tuple[dict[str, Table], str | None]:
+    tables, error = {}, None
+    for measurement in job.measurements:
+        try:
+            if not measurement.watches_training:
+                tables[measurement.key] = _rounded(measurement.take(model, spec))
+        except Exception:
+            error = traceback.format_exc()
+    return tables, error
+
+
+def _rounded(table: Table) -> Table:
+    """Six digits keep committed stores small."""
+    return storable(
+        {
+            name: [float(f"{v:.6g}") if isinstance(v, float) else v for v in column]
+            for name, column in table.items()
+        }
+    )
+
+
+def _record(spec: RunSpec, run: Run, device: torch.device) -> dict[str, Any]:
+    code = {
+        "task": spec.task_fingerprint,
+        "model": spec.architecture.fingerprint,
+        "optimizer": spec.method.fingerprint,
+    }
+    return {
+        "settings": storable(run.settings),
+        "model_settings": list(spec.model_settings),
+        "own_parts": {role: value for role, value in code.items() if value},
+        "summary": storable(run.summary),
+        "provenance": provenance(device),
+        "history": _rounded({name: run.history[name].tolist() for name in run.history.columns}),
+    }

@@ -1,0 +1,34 @@
+"""Something a sweep measures on each finished model, so that the weights need not be kept."""
+
+import json
+from typing import Any, ClassVar
+
+from torch import nn
+
+from bgflab._checks import Options
+from bgflab.training.spec import RunSpec
+from bgflab.training.trainer import Probe, Trainer
+
+Table = dict[str, list[Any]]
+
+
+class Measurement(Options):
+    """Its fields are its options. It never changes the run, and so is no part of the run's id."""
+
+    name: ClassVar[str]
+    watches_training: ClassVar[bool] = False
+    """If so it has a probe, and cannot be taken later from stored weights."""
+
+    @property
+    def key(self) -> str:
+        changed = self.model_dump(exclude_defaults=True)
+        return f"{self.name} {json.dumps(changed, sort_keys=True)}" if changed else self.name
+
+    def check(self, spec: RunSpec) -> None:
+        """Refuse a run that this cannot be taken on."""
+
+    def probe(self, trainer: Trainer) -> Probe:
+        raise NotImplementedError
+
+    def take(self, model: nn.Module, spec: RunSpec) -> Table:
+        raise NotImplementedError

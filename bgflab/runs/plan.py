@@ -1,0 +1,102 @@
+"""Which runs a sweep wants, how they are packed, and what the store already has of them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bgflab._checks import InputError
+from bgflab.runs.identity import run_id, short_hash
+from bgflab.runs.measurement import Measurement
+from bgflab.runs.store import Store
+from bgflab.training.packing import pack
+from bgflab.training.spec import RunSpec
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Runs, what to measure on each, and the labels they are stored under."""
+
+    specs: Sequence[RunSpec]
+    measurements: tuple[Measurement, ...] = ()
+    study: str = "custom"
+    scale: str = "custom"
+
+    def __post_init__(self) -> None:
+        for measurement in self.measurements:
+            for spec in self.specs:
+                measurement.check(spec)
+
+
+@dataclass(frozen=True)
+class Work:
+    """A stack to train, or one finished run that only lacks measurements."""
+
+    run_ids: tuple[str, ...]
+    measurements: tuple[Measurement, ...]
+    is_trained: bool = False
+    checkpoint_step: int | None = None
+
+    @property
+    def label(self) -> dict[str, Any]:
+        return {"runs": list(self.run_ids), "probes": _probe_keys(self.measurements)}
+
+    @property
+    def stack_id(self) -> str:
+        return short_hash(self.label)
+
+
+def _probe_keys(measurements: Iterable[Measurement]) -> list[str]:
+    return sorted(each.key for each in measurements if each.watches_training)
+
+
+class Plan:
+    """Packs are cut from the whole list of runs, finished or not, so they are the same after any restart."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        store: Store,
+        device_type: str = "cpu",
+        stack_size: int | None = None,
+        shard: tuple[int, int] = (1, 1),
+    ) -> None:
+        index, count = shard
+        if not 1 <= index <= count:
+            raise InputError(f"shard {index}/{count} does not exist; shards count from 1, as in 1/4 to 4/4")
+        self.experiment, self.store = experiment, store
+        self.specs = {run_id(spec): spec for spec in experiment.specs}
+        ids = {id(spec): key for key, spec in self.specs.items()}
+        stacks = pack(self.specs.values(), device_type, stack_size)[index - 1 :: count]
+        self.packs = [tuple(ids[id(spec)] for spec in stack) for stack in stacks]
+        self.run_ids = [key for members in self.packs for key in members]
+
+    def lacking(self, key: str) -> tuple[Measurement, ...] | None:
+        """The measurements that a finished run still needs; None if it is not finished."""
+        if not self.store.is_finished(key):
+            return None
+        record = self.store.record(key)
+        if record["summary"].get("diverged"):
+            return ()
+        return tuple(each for each in self.experiment.measurements if each.key not in record["measurements"])
+
+    def next_work(self, members: Iterable[str]) -> Work | None:
+        """What to do next for these runs. A checkpointed stack is resumed with all its members."""
+        lacking = {key: self.lacking(key) for key in members}
+        measurements = self.experiment.measurements
+        if untrained := tuple(key for key, needs in lacking.items() if needs is None):
+            for label in self.store.checkpoint_labels().values():
+                fits = label["probes"] == _probe_keys(measurements) and all(
+                    k in self.specs for k in label["runs"]
+                )
+                if fits and not set(untrained).isdisjoint(label["runs"]):
+                    return Work(tuple(label["runs"]), measurements, checkpoint_step=label["step"])
+            return Work(untrained, measurements)
+        return next((Work((key,), needs, is_trained=True) for key, needs in lacking.items() if needs), None)
+
+    def status(self, key: str) -> str:
+        """One of "done", "running", "failed" and "missing"."""
+        if self.lacking(key) == ():
+            return "done"
+        if self.store.is_running(key):
+            return "running"
+        return "missing" if self.store.failure(key) is None else "failed"

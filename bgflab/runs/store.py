@@ -1,0 +1,116 @@
+"""A directory of results. Each file belongs to one run or one stack, so stores merge by copying."""
+
+import os
+import re
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from bgflab._checks import InputError
+from bgflab.runs import archive, files
+from bgflab.runs.files import StoreError, reporting
+
+_RECORD_TABLES = ("settings", "summary", "history", "measurements", "provenance")
+_ID = re.compile("[0-9a-f]{16}")
+
+
+class Store:
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        self.root = Path(root).expanduser()
+        if self.root.exists() and not self.root.is_dir():
+            raise StoreError(f"{self.root} is a file, and a store is a directory")
+
+    def _path(self, folder: str, name: str, suffix: str) -> Path:
+        if not isinstance(name, str) or not _ID.fullmatch(name):
+            raise InputError(f"{name!r} is not a run id, which has 16 hexadecimal digits")
+        return self.root / folder / f"{name}{suffix}"
+
+    def _ids(self, folder: str, suffix: str) -> list[str]:
+        directory = self.root / folder
+        with reporting("list", directory):
+            names = [path.name for path in directory.iterdir()] if directory.exists() else []
+        return sorted(name[:16] for name in names if _ID.fullmatch(name[:16]) and name[16:] == suffix)
+
+    def finished_ids(self) -> list[str]:
+        return self._ids("runs", ".json")
+
+    def is_finished(self, run_id: str) -> bool:
+        return self._path("runs", run_id, ".json").exists()
+
+    def record(self, run_id: str) -> dict[str, Any]:
+        return files.read_json(self._path("runs", run_id, ".json"), _RECORD_TABLES) | {"run_id": run_id}
+
+    def save_record(self, record: dict[str, Any]) -> None:
+        """This file is what makes a run finished, so it is written after the weights."""
+        content = {key: value for key, value in record.items() if key != "format"}
+        files.write_json(self._path("runs", record["run_id"], ".json"), content)
+
+    def has_weights(self, run_id: str) -> bool:
+        return self._path("weights", run_id, ".safetensors").exists()
+
+    def weights(self, run_id: str) -> bytes:
+        return archive.read(self._path("weights", run_id, ".safetensors"))
+
+    def save_weights(self, run_id: str, content: bytes) -> None:
+        files.write_bytes(self._path("weights", run_id, ".safetensors"), content)
+
+    def failure(self, run_id: str) -> str | None:
+        path = self._path("failures", run_id, ".json")
+        return files.read_json(path, ("settings",)).get("error") if path.exists() else None
+
+    def save_failure(self, run_id: str, settings: dict[str, Any], error: str) -> None:
+        files.write_json(self._path("failures", run_id, ".json"), {"settings": settings, "error": error})
+
+    def clear_failure(self, run_id: str) -> None:
+        self._remove(self._path("failures", run_id, ".json"))
+
+    def checkpoint_labels(self) -> dict[str, dict[str, Any]]:
+        labels = {}
+        for stack_id in self._ids("work/checkpoints", ".safetensors"):
+            path = self._path("work/checkpoints", stack_id, ".safetensors")
+            with reporting("read", path):
+                try:
+                    labels[stack_id] = archive.read_label(path)
+                except FileNotFoundError:
+                    continue  # Another sweep has just finished this stack.
+        return labels
+
+    def checkpoint(self, stack_id: str) -> bytes:
+        return archive.read(self._path("work/checkpoints", stack_id, ".safetensors"))
+
+    def save_checkpoint(self, stack_id: str, content: bytes) -> None:
+        files.write_bytes(self._path("work/checkpoints", stack_id, ".safetensors"), content)
+
+    def remove_checkpoint(self, stack_id: str) -> None:
+        """With any half-written copy that a killed sweep left."""
+        path = self._path("work/checkpoints", stack_id, ".safetensors")
+        for each in (path, *path.parent.glob(f".{path.name}.*.tmp")):
+            self._remove(each)
+
+    def claim(self, run_ids: Iterable[str]) -> ExitStack | None:
+        """Lock all these runs, or none if one is taken. The system frees a dead process's locks."""
+        with ExitStack() as held:
+            for run_id in sorted(run_ids):
+                path = self._path("work/locks", run_id, ".lock")
+                with reporting("lock", path):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    try:
+                        held.enter_context(filelock.FileLock(path, blocking=False))
+                    except filelock.Timeout:
+                        return None
+            return held.pop_all()
+
+    def is_running(self, run_id: str) -> bool:
+        path = self._path("work/locks", run_id, ".lock")
+        if not os.access(path, os.W_OK):
+            return False
+        if (claim := self.claim([run_id])) is not None:
+            claim.close()
+        return claim is None
+
+    def _remove(self, path: Path) -> None:
+        with reporting("remove", path):
+            path.unlink(missing_ok=True)

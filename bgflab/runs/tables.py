@@ -1,0 +1,110 @@
+"""A store's contents as tidy DataFrames."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pandas as pd
+from torch import nn
+
+from bgflab._checks import InputError, fold, unknown
+from bgflab.runs import archive
+from bgflab.runs.files import StoreError
+from bgflab.runs.store import Store
+from bgflab.training.grid import describe
+from bgflab.training.result import CURVES, SUMMARY
+
+StorePath = str | os.PathLike[str]
+
+_LEADING = ("run_id", "study", "scale", "task", "model", "hidden_size", "optimizer", "seed", "steps")
+_NULLABLE = (
+    "final_test_accuracy",
+    "best_test_accuracy",
+    "final_train_accuracy",
+    "steps_to_90",
+    "steps_to_95",
+    "diverged_at",
+)
+
+
+def _records(path: StorePath, run_ids: str | Iterable[str] | None) -> Iterator[dict[str, Any]]:
+    store = Store(path)
+    if not store.root.is_dir():
+        raise StoreError(f"there is no store at {store.root}")
+    if run_ids is None:
+        run_ids = store.finished_ids()
+    for run_id in [run_ids] if isinstance(run_ids, str) else run_ids:
+        if not store.is_finished(run_id):
+            raise StoreError(f"{store.root} has no finished run {run_id}")
+        yield store.record(run_id)
+
+
+def load(store: StorePath) -> pd.DataFrame:
+    """One row per finished run: its id, study and scale, its results, every setting, and where it ran."""
+    rows = [
+        record["settings"]
+        | record["summary"]
+        | record["provenance"]
+        | {key: record.get(key) for key in ("run_id", "study", "scale")}
+        for record in _records(store, None)
+    ]
+    table = pd.DataFrame(rows)
+    table = table.reindex(columns=list(dict.fromkeys([*_LEADING, *SUMMARY, *table.columns])))
+    table = table.astype(dict.fromkeys(_NULLABLE, float))
+    return table.sort_values(["task", "model", "optimizer", "seed", "run_id"], ignore_index=True)
+
+
+def _long_table(
+    parts: Iterable[tuple[str, dict[str, list[Any]]]], columns: Iterable[str] = ()
+) -> pd.DataFrame:
+    merged: dict[str, list[Any]] = {name: [] for name in ("run_id", *columns)}
+    for run_id, part in parts:
+        merged["run_id"] += [run_id] * len(next(iter(part.values())))
+        for name, values in part.items():
+            merged.setdefault(name, []).extend(values)
+    return pd.DataFrame(merged)
+
+
+def load_history(store: StorePath, run_ids: str | Iterable[str] | None = None) -> pd.DataFrame:
+    """The curves of these runs, or of all: a row per run and evaluation."""
+    return _long_table(((record["run_id"], record["history"]) for record in _records(store, run_ids)), CURVES)
+
+
+def load_measurement(store: StorePath, name: str, run_ids: str | Iterable[str] | None = None) -> pd.DataFrame:
+    """A measurement's rows for those of these runs, or of all, that have it.
+
+    The column `options` tells apart measurements of one name that were taken with different options.
+    """
+    parts, names = [], set()
+    for record in _records(store, run_ids):
+        for key, table in record["measurements"].items():
+            stored_name, _, options = key.partition(" ")
+            names.add(stored_name)
+            if fold(stored_name) == fold(name) and table:
+                parts.append(
+                    (record["run_id"], table | {"options": [options] * len(next(iter(table.values())))})
+                )
+    if not names:
+        raise InputError(f"these runs in {store} have no measurements")
+    if fold(name) not in map(fold, names):
+        raise unknown("measurement", name, sorted(names))
+    return _long_table(parts)
+
+
+def load_model(store: StorePath, run_id: str, *, task: Any = None, model: Any = None) -> nn.Module:
+    """A stored run's final model, on the CPU and in evaluation mode.
+
+    A store never causes code to be imported, so for a run of your own task or model, pass that here too.
+    """
+    (record,) = _records(store, run_id)
+    settings = {key: record["settings"][key] for key in ("task", "model", *record["model_settings"])}
+    for role, given in (("task", task), ("model", model)):
+        if given is not None:
+            settings[role] = given
+        elif role in record["own_parts"]:
+            raise InputError(f"run {run_id} used your own {role}, {settings[role]}; pass it as {role}=")
+    if not Store(store).has_weights(run_id):
+        raise StoreError(f"{store} does not keep the weights of run {run_id}")
+    built = describe(**settings).build_model()
+    built.load_state_dict(archive.unpack(Store(store).weights(run_id)))
+    return built.eval()

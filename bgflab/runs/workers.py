@@ -1,0 +1,123 @@
+"""Where jobs run: in local processes, or on a Dask cluster."""
+
+import concurrent.futures
+import os
+import signal
+import threading
+import time
+from abc import ABC, abstractmethod
+from typing import Any
+
+import cloudpickle
+import loky
+import psutil
+import torch
+
+from bgflab._checks import InputError
+from bgflab.runs.job import Job, run_job
+
+Future = concurrent.futures.Future[Any]
+
+
+class Workers(ABC):
+    @abstractmethod
+    def capacity(self) -> int:
+        """How many jobs can run at once right now."""
+
+    @abstractmethod
+    def submit(self, job: Job) -> Future:
+        """The future raises only if the worker itself was lost."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stop at once, without waiting for running jobs."""
+
+
+def default_worker_count(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.device_count() if device.index is None else 1
+    return loky.cpu_count(only_physical_cores=True)
+
+
+def worker_environments(count: int, device: torch.device) -> list[dict[str, str]]:
+    """One thread each, and one GPU each in turn unless a particular one was asked for."""
+    environments = [{"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"} for _ in range(count)]
+    if device.type == "cuda" and device.index is None:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        gpus = visible.split(",") if visible else [str(index) for index in range(torch.cuda.device_count())]
+        for index, environment in enumerate(environments):
+            environment["CUDA_VISIBLE_DEVICES"] = gpus[index % len(gpus)]
+    return environments
+
+
+def _follow(parent_id: int) -> None:
+    """Leave Ctrl-C to the sweep, and end with it even if it is killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        try:
+            parent = psutil.Process(parent_id)
+            while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+class LocalWorkers(Workers):
+    """A pool per process, so that one that dies takes no other job with it."""
+
+    def __init__(self, count: int, device: torch.device) -> None:
+        self._environments = worker_environments(count, device)
+        self._pools: dict[int, Any] = {}
+        self._latest: dict[int, Future] = {}
+
+    def capacity(self) -> int:
+        return len(self._environments)
+
+    def submit(self, job: Job) -> Future:
+        slot = next(i for i in range(self.capacity()) if i not in self._latest or self._latest[i].done())
+        payload = cloudpickle.dumps(job)
+        try:
+            future = self._pools[slot].submit(run_job, payload)
+        except (KeyError, loky.BrokenProcessPool):
+            self._pools[slot] = loky.ProcessPoolExecutor(
+                max_workers=1, env=self._environments[slot], initializer=_follow, initargs=(os.getpid(),)
+            )
+            future = self._pools[slot].submit(run_job, payload)
+        self._latest[slot] = future
+        return future
+
+    def close(self) -> None:
+        for pool in self._pools.values():
+            pool.shutdown(kill_workers=True)
+
+
+class DaskWorkers(Workers):
+    """Dask itself reruns the job of a worker that is lost."""
+
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise InputError(
+                'a scheduler needs Dask; install the extra with: pip install ".[dask]"'
+            ) from None
+        try:
+            self._client = distributed.Client(address, timeout=10, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"cannot reach a Dask scheduler at {address}: {str(error).splitlines()[0]}"
+            ) from None
+        self._executor = self._client.get_executor(pure=False)
+
+    def capacity(self) -> int:
+        return max(1, sum(self._client.nthreads().values()))
+
+    def submit(self, job: Job) -> Future:
+        return self._executor.submit(run_job, cloudpickle.dumps(job))
+
+    def close(self) -> None:
+        self._executor.shutdown(wait=False)
+        self._client.close()

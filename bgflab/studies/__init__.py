@@ -1,0 +1,19 @@
+"""Studies: which runs to make, at which scale."""
+
+from pathlib import Path
+
+from bgflab._checks import Registry
+from bgflab.studies import main_benchmark, quickstart
+from bgflab.studies.study import Study
+from bgflab.studies.sweep_file import read_sweep_file
+
+STUDIES = Registry[Study]("study")
+for _study in (quickstart.STUDY, main_benchmark.STUDY):
+    STUDIES.add(_study.name, _study)
+
+
+def find(name_or_file: str) -> Study:
+    path = Path(name_or_file).expanduser()
+    if path.suffix or len(path.parts) > 1:
+        return read_sweep_file(path)
+    return STUDIES.get(name_or_file)

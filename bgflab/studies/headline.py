@@ -1,0 +1,65 @@
+"""Summaries of the quickstart study, live or stored."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bgflab import plots, runs, tasks
+from bgflab.runs.plan import Plan
+from bgflab.runs.store import Store
+from bgflab.studies.quickstart import STUDY
+from bgflab.training import Run
+
+SOLVED = 0.9
+
+
+def success_counts(results: pd.DataFrame) -> pd.DataFrame:
+    """Per optimizer, how many seeds are at 90% on the test length: at the last step, and at any."""
+    marked = results.assign(
+        last=results["final_test_accuracy"] >= SOLVED, best=results["best_test_accuracy"] >= SOLVED
+    )
+    return marked.groupby("optimizer").agg(
+        seeds=("seed", "size"), solved_at_last_step=("last", "sum"), solved_at_best_step=("best", "sum")
+    )
+
+
+def as_tables(live: Sequence[Run]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Results and curves, in the form that stored runs have."""
+    results = pd.DataFrame([run.settings | run.summary for run in live])
+    curves = [
+        run.history.assign(optimizer=run.settings["optimizer"], seed=run.settings["seed"]) for run in live
+    ]
+    return results, pd.concat(curves)
+
+
+def stored(store: str | Path, scale: str) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """Results, curves and accuracy by length of the study's runs at this scale."""
+    plan = Plan(STUDY.at(scale), Store(store))
+    if missing := [key for key in plan.run_ids if plan.status(key) != "done"]:
+        command = f"bgflab sweep {STUDY.name} --scale {scale} --store {shlex.quote(str(store))}"
+        raise runs.StoreError(
+            f"{store} lacks {len(missing)} of {len(plan.run_ids)} runs; make them with: {command}"
+        )
+    results = runs.load(store)
+    results = results[results["run_id"].isin(plan.run_ids)]
+    labels = results[["run_id", "optimizer", "seed"]]
+    by_length = runs.load_measurement(store, "accuracy_by_length", plan.run_ids)
+    return results, labels.merge(runs.load_history(store, plan.run_ids)), labels.merge(by_length)
+
+
+def figure(results: pd.DataFrame, curves: pd.DataFrame, scale: str) -> Figure:
+    first = results.iloc[0]
+    title = (
+        f"RNN on Missing Duplicate at {scale} scale (hidden {first['hidden_size']}, "
+        f"batch {first['batch_size']}): {results['seed'].nunique()} seeds per optimizer, one line each"
+    )
+    return plots.learning_curves(
+        curves,
+        chance=tasks.get(first["task"]).chance,
+        title=title,
+        train_length=first["train_length"],
+        test_length=first["test_length"],
+    )

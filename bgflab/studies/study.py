@@ -1,0 +1,83 @@
+"""A study: grids of settings for each scale, and what to measure."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bgflab._checks import InputError, fold, unknown
+from bgflab.models.registry import MODELS
+from bgflab.runs.measurement import Measurement
+from bgflab.runs.plan import Experiment
+from bgflab.tasks import get as get_task
+from bgflab.training.grid import MAX_GRID_SIZE, describe_grid
+from bgflab.training.methods import METHODS
+from bgflab.training.spec import RunSpec
+
+SCALES = ("smoke", "laptop", "paper")
+CUSTOM = "custom"
+
+Grid = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Scale:
+    grids: Sequence[Grid]
+    measurements: tuple[Measurement, ...] = ()
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    scales: Mapping[str, Scale]
+    default_scale: str = "laptop"
+
+    def at(self, scale: str | None = None) -> Experiment:
+        """A sweep file without scales runs as written, and `scale` only labels its runs."""
+        label = self.default_scale if scale is None else fold(scale)
+        if label not in (*SCALES, self.default_scale):
+            raise unknown("scale", scale, SCALES)
+        if label not in self.scales and list(self.scales) != [CUSTOM]:
+            raise InputError(f"{self.name} has no scale {label!r}, only {', '.join(self.scales)}")
+        chosen = self.scales.get(label) or self.scales[CUSTOM]
+        specs: dict[RunSpec, None] = {}
+        for grid in chosen.grids:
+            specs |= dict.fromkeys(describe_grid(**grid))
+            if len(specs) > MAX_GRID_SIZE:
+                raise InputError(f"{self.name} has over {MAX_GRID_SIZE:,} runs, which is the limit")
+        return Experiment(list(specs), chosen.measurements, self.name, label)
+
+
+def smoke(grids: Sequence[Grid]) -> list[Grid]:
+    """The same cells, each for a moment: one seed, tiny models, short strings."""
+    tiny = {"seed": 0, "steps": 6, "eval_every": 3, "batch_size": 8, "hidden_size": 16}
+    short = {"train_length": 5, "test_length": 8, "test_examples": 16}
+    # A window that the six steps outlast, so that the filter is exercised.
+    return [{**grid, **tiny, **short} | ({"window": 2} if "balance" in grid else {}) for grid in grids]
+
+
+def filtered(
+    experiment: Experiment,
+    tasks: Sequence[str] = (),
+    models: Sequence[str] = (),
+    optimizers: Sequence[str] = (),
+    seeds: Sequence[int] = (),
+) -> Experiment:
+    """Only the runs with these values. An empty filter keeps all, and a value that no run has is an error."""
+    specs = [(spec, spec.settings) for spec in experiment.specs]
+    filters: list[tuple[str, Sequence[Any], Any]] = [
+        ("task", tasks, lambda name: get_task(name).name),
+        ("model", models, MODELS.canonical),
+        ("optimizer", optimizers, METHODS.canonical),
+        ("seed", seeds, int),
+    ]
+    for key, values, canonical in filters:
+        present = dict.fromkeys(settings[key] for _, settings in specs)
+        wanted = [value if value in present else canonical(value) for value in values]
+        for value in wanted:
+            if value not in present:
+                found = ", ".join(map(str, present))
+                raise InputError(
+                    f"no selected run of {experiment.study} has {key} {value}; there are {found}"
+                )
+        specs = [(spec, settings) for spec, settings in specs if not wanted or settings[key] in wanted]
+    return replace(experiment, specs=[spec for spec, _ in specs])

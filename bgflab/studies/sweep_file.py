@@ -1,0 +1,73 @@
+"""Reads a study from a TOML file."""
+
+import codecs
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from bgflab._checks import InputError, fold, unknown
+from bgflab.analysis import MEASUREMENTS
+from bgflab.runs.measurement import Measurement
+from bgflab.studies.study import CUSTOM, SCALES, Scale, Study
+
+_SECTIONS = ("measure", "grid", "scale")
+
+
+def read_sweep_file(path: Path) -> Study:
+    try:
+        raw = path.read_bytes()
+        is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return _study(path.stem, tomllib.loads("\n".join(text.replace("\r\n", "\n").split("\r"))))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text: {error.reason} at byte {error.start}") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _study(name: str, content: dict[str, Any]) -> Study:
+    overrides = content.pop("scale", {})
+    if not isinstance(overrides, dict) or not all(isinstance(each, dict) for each in overrides.values()):
+        raise InputError("scale must hold tables such as [scale.smoke]; choose one with --scale")
+    scales = {CUSTOM: _scale(content, {})}
+    for label, override in overrides.items():
+        if fold(label) not in SCALES:
+            raise unknown("scale", label, SCALES)
+        scales[fold(label)] = _scale(content, override)
+    return Study(name, scales, default_scale=CUSTOM)
+
+
+def _scale(content: dict[str, Any], override: dict[str, Any]) -> Scale:
+    """A [[grid]] overrides the top level, and a scale overrides both."""
+    merged = content | override
+    grids = merged.get("grid", [{}])
+    grids = [grids] if isinstance(grids, dict) else grids
+    if not isinstance(grids, list) or not grids or not all(isinstance(grid, dict) for grid in grids):
+        raise InputError("grid must be written as one or more [[grid]] tables")
+    for grid in grids:
+        if "measure" in grid:
+            raise InputError("measure applies to the whole file; put it above the first [[grid]]")
+    shared, final = (
+        {k: v for k, v in part.items() if k not in ("measure", "grid")} for part in (content, override)
+    )
+    complete = [shared | grid | final for grid in grids]
+    for key, value in (item for grid in complete for item in grid.items()):
+        first = value[0] if isinstance(value, list) and value else value
+        if isinstance(first, dict) or fold(key).startswith("measure"):
+            raise unknown("section", key, _SECTIONS)
+    return Scale(complete, _measurements(merged.get("measure", [])))
+
+
+def _measurements(wanted: Any) -> tuple[Measurement, ...]:
+    if not isinstance(wanted, dict):
+        wanted = {str(name): {} for name in (wanted if isinstance(wanted, list) else [wanted])}
+    for name, options in wanted.items():
+        if not isinstance(options, dict):
+            raise InputError(
+                f"the options of a measurement go in a table of its own, such as [measure.{name}]"
+            )
+    return tuple(MEASUREMENTS.get(name).checked(options, name) for name, options in wanted.items())

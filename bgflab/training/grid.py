@@ -1,0 +1,106 @@
+"""Turns the flat settings that users write into descriptions of runs."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bgflab._checks import Component, InputError, Options, unknown
+from bgflab.models.registry import MODELS
+from bgflab.training.methods import METHODS
+from bgflab.training.own_parts import find_architecture, find_method
+from bgflab.training.own_tasks import find_task, task_fingerprint
+from bgflab.training.spec import RESERVED_NAMES, Protocol, RunSpec
+
+DEFAULT_MODEL, DEFAULT_OPTIMIZER = "rnn", "bgf"
+MAX_GRID_SIZE = 100_000
+
+Axes = Mapping[str, Sequence[Any]]
+
+
+def describe(**settings: Any) -> RunSpec:
+    (spec,) = _specs({name: [value] for name, value in settings.items()})
+    return spec
+
+
+def describe_grid(**settings: Any) -> list[RunSpec]:
+    """Every combination of the settings given as lists. A setting applies wherever it has a meaning."""
+    return _specs({name: _axis(name, value) for name, value in settings.items()})
+
+
+def _axis(name: str, value: Any) -> Sequence[Any]:
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if not isinstance(value, list | range):
+        return [value]
+    if len(value) == 0:
+        raise InputError(f"{name} is an empty list")
+    return value
+
+
+def _specs(axes: Axes) -> list[RunSpec]:
+    if (size := math.prod(map(len, axes.values()))) > MAX_GRID_SIZE:
+        raise InputError(f"these lists combine to {size:,} runs; the limit is {MAX_GRID_SIZE:,}")
+    architectures = [find_architecture(model) for model in axes.get("model", [DEFAULT_MODEL])]
+    methods = [find_method(method) for method in axes.get("optimizer", [DEFAULT_OPTIMIZER])]
+    for key in axes:
+        _require_one_owner(key, architectures, methods)
+    if "task" not in axes:
+        raise InputError("the setting 'task' is missing")
+    tasks = [(task, task_fingerprint(task)) for task in map(find_task, axes["task"])]
+
+    sized = [(each, options) for each in architectures for options in _variants(each, "model", axes)]
+    tuned = [(each, options) for each in methods for options in _variants(each, "optimizer", axes)]
+    protocols = _combinations(
+        Protocol, "training", {key: axes[key] for key in Protocol.model_fields if key in axes}
+    )
+    specs = [
+        RunSpec(task, architecture, sizes, method, tuning, protocol, code)
+        for (task, code), (architecture, sizes), (method, tuning), protocol in itertools.product(
+            tasks, sized, tuned, protocols
+        )
+    ]
+    for spec in specs:
+        spec.method.updater.check(spec)
+    return list(dict.fromkeys(specs))
+
+
+def _option_name(part: Component, role: str, key: str) -> str | None:
+    """The part's own name for a setting, which may be spelt `model_<name>` or `optimizer_<name>`."""
+    names = part.setting_names
+    if key in names and key not in RESERVED_NAMES:
+        return key
+    name = key.removeprefix(f"{role}_")
+    return name if name != key and (name in names or "**" in names) else None
+
+
+def _variants(part: Component, role: str, axes: Axes) -> list[Options]:
+    own = {name: values for key, values in axes.items() if (name := _option_name(part, role, key))}
+    return _combinations(part.options, part.name, own)
+
+
+def _combinations(options: type[Options], owner: str, axes: Axes) -> list[Any]:
+    combinations = itertools.product(*axes.values())
+    return [options.checked(dict(zip(axes, values, strict=True)), owner) for values in combinations]
+
+
+def _require_one_owner(key: str, architectures: Sequence[Component], methods: Sequence[Component]) -> None:
+    for_model = any(_option_name(part, "model", key) for part in architectures)
+    for_method = any(_option_name(part, "optimizer", key) for part in methods)
+    if for_model and for_method:
+        raise InputError(f"both model and optimizer take {key}; write model_{key} or optimizer_{key}")
+    if for_model or for_method or key in ("task", "model", "optimizer", *Protocol.model_fields):
+        return
+    for chosen, built_in in (
+        (architectures, [MODELS.get(name) for name in MODELS.names()]),
+        (methods, [METHODS.get(name) for name in METHODS.names()]),
+    ):
+        if owners := [part.name for part in built_in if key in part.setting_names]:
+            names = " or ".join(dict.fromkeys(part.name for part in chosen))
+            raise InputError(f"{key} is not a setting of {names}; it belongs to {', '.join(owners)}")
+    if key.lower().replace("-", "_") in ("learning_rate", "beta"):
+        raise InputError(f"unknown setting {key!r}; did you mean {'balance' if key == 'beta' else 'lr'!r}?")
+    own = [name for part in (*architectures, *methods) for name in part.setting_names if name != "**"]
+    raise unknown("setting", key, ["task", "model", "optimizer", *Protocol.model_fields, *own])

@@ -1,0 +1,109 @@
+"""A user's own `torch.optim` optimizer, on a stack of one."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from bgflab._checks import InputError
+from bgflab.optim import LPFSGD, SWAD, BGFWrapper
+from bgflab.tasks import Batch
+from bgflab.training.methods.base import Updater
+from bgflab.training.randomness import Stream, as_global, generator
+from bgflab.training.stack import Stack
+
+if TYPE_CHECKING:
+    from bgflab.training.spec import RunSpec
+
+
+class OwnOptimizer(Updater):
+    """`step` finds the gradients in place, already clipped, and gets a closure that recomputes them."""
+
+    def __init__(self, stack: Stack, specs: Sequence["RunSpec"]) -> None:
+        super().__init__(stack, specs)
+        (spec,) = specs
+        self._parameters = [stack.models[0].get_parameter(name) for name in stack.layout.shapes]
+        factory: Any = spec.method.factory
+        with as_global(generator(spec.protocol.seed, Stream.METHOD), stack.device):
+            self.optimizer = factory(list(self._parameters), **dict(spec.method_options))
+        if not isinstance(self.optimizer, torch.optim.Optimizer):
+            found = type(self.optimizer).__name__
+            raise InputError(f"optimizer {spec.method.name} must give a torch.optim.Optimizer, got {found}")
+        if isinstance(self.optimizer, SWAD | LPFSGD):
+            raise InputError(
+                "SWAD and LPF-SGD need the loop's help; ask for them by name: 'swad' or 'lpf_sgd'"
+            )
+        self._takes_closure = bool(inspect.signature(self.optimizer.step).parameters)
+        # The protocol clips after BGF's filter, so there the optimizer has to do it.
+        self._clips_itself = isinstance(self.optimizer, BGFWrapper)
+        if isinstance(self.optimizer, BGFWrapper):
+            key = self.optimizer._keys["max_grad_norm"]
+            for group in self.optimizer.param_groups:
+                group[key] = group[key] or spec.protocol.max_grad_norm
+        self._switch_mode("train")
+
+    @classmethod
+    def check(cls, spec: "RunSpec") -> None:
+        factory: Any = spec.method.factory
+        try:
+            inspect.signature(factory).bind([], **dict(spec.method_options))
+        except TypeError as error:
+            raise InputError(f"cannot build {spec.method.name} from a list of parameters: {error}") from None
+
+    def compute_gradients(self, batch: Batch, step: int) -> Tensor:
+        self._scores = self.stack.backward(batch, step)
+        return self._scores
+
+    def update(self, batch: Batch, step: int) -> None:
+        stack = self.stack
+        loss, evaluated_at, repeats = self._scores[0, 0], stack.weights.clone(), 0
+
+        @torch.no_grad()
+        def closure() -> Tensor:
+            nonlocal loss, repeats
+            stack.adopt_parameters()
+            if not torch.equal(stack.weights, evaluated_at):
+                repeats += 1
+                loss = stack.backward(batch, step, repeats)[0, 0]
+                evaluated_at.copy_(stack.weights)
+            self._hand_over_gradients()
+            return loss.clone()
+
+        self._hand_over_gradients()
+        with as_global(generator(stack.seeds[0], Stream.METHOD, step), stack.device):
+            self.optimizer.step(*[closure] * self._takes_closure)
+        stack.adopt_parameters()
+
+    def _hand_over_gradients(self) -> None:
+        if not self._clips_itself:
+            self.clip_gradients()
+        # Copies, since optimizers may keep or overwrite what they are given.
+        views = self.stack.layout.views(self.stack.gradients[0]).values()
+        for parameter, view in zip(self._parameters, views, strict=True):
+            parameter.grad = view.clone()
+
+    @contextmanager
+    def final_weights(self) -> Iterator[None]:
+        self._switch_mode("eval")
+        try:
+            yield
+        finally:
+            self._switch_mode("train")
+
+    def _switch_mode(self, mode: str) -> None:
+        """Schedule-free optimizers keep other weights for evaluation than for training."""
+        if hasattr(self.optimizer, "train") and hasattr(self.optimizer, "eval"):
+            getattr(self.optimizer, mode)()
+            self.stack.adopt_parameters()
+
+    def live_objects(self) -> list[Any]:
+        return [item for item in vars(self.optimizer).items() if item[0] != "defaults"]
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.optimizer.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.optimizer.load_state_dict(state)

@@ -1,0 +1,90 @@
+"""SAM and LPF-SGD on a stack. Tests hold them equal to `optim.SAM` and `optim.LPFSGD` around Adam."""
+
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from bgflab._checks import InputError
+from bgflab.optim._perturbing import noise_level, unit_norms
+from bgflab.optim._wrapper import restoring
+from bgflab.tasks import Batch
+from bgflab.training.methods.adam import AdamOptions, StackedAdam
+from bgflab.training.randomness import Stream, generator
+from bgflab.training.stack import Stack
+
+if TYPE_CHECKING:
+    from bgflab.training.spec import RunSpec
+
+
+class SAMOptions(AdamOptions):
+    rho: float = Field(default=0.5, ge=0)
+
+
+class LPFOptions(AdamOptions):
+    noise: float = Field(default=5e-4, ge=0)
+    noise_growth: float = Field(default=15.0, ge=0)
+    micro_batches: int = Field(default=8, ge=1)
+
+
+class StackedSAM(StackedAdam):
+    def __init__(self, stack: Stack, specs: Sequence["RunSpec"]) -> None:
+        super().__init__(stack, specs)
+        self._rho = self.column([each.rho for each in self.options])
+
+    def compute_gradients(self, batch: Batch, step: int) -> Tensor:
+        stack = self.stack
+        scores = stack.backward(batch, step)
+        norm = torch.linalg.vector_norm(stack.gradients, dim=1, keepdim=True)
+        with restoring([stack.weights]):
+            stack.weights.addcmul_(stack.gradients, torch.where(norm > 0, self._rho / norm, 0))
+            stack.backward(batch, step, repeat=1)
+        return scores
+
+
+class StackedLPF(StackedAdam):
+    def __init__(self, stack: Stack, specs: Sequence["RunSpec"]) -> None:
+        super().__init__(stack, specs)
+        self._noise = self.column([each.noise for each in self.options])
+        self._growth = self.column([each.noise_growth for each in self.options])
+        self._spreads = torch.zeros_like(stack.weights)
+        self._draws = stack.weights.new_empty(len(specs), self.options[0].micro_batches, stack.layout.width)
+
+    @classmethod
+    def stack_key(cls, spec: "RunSpec") -> Hashable:
+        return cls, dict(spec.method_options)["micro_batches"]
+
+    @classmethod
+    def weight_copies(cls, spec: "RunSpec") -> int:
+        return super().weight_copies(spec) + dict(spec.method_options)["micro_batches"] + 3
+
+    @classmethod
+    def check(cls, spec: "RunSpec") -> None:
+        parts = dict(spec.method_options)["micro_batches"]
+        if parts > spec.protocol.batch_size:
+            raise InputError(
+                f"micro_batches ({parts}) must not exceed batch_size ({spec.protocol.batch_size})"
+            )
+
+    def compute_gradients(self, batch: Batch, step: int) -> Tensor:
+        stack, layout = self.stack, self.stack.layout
+        for spread, weight in zip(
+            *(layout.views(rows).values() for rows in (self._spreads, stack.weights)), strict=True
+        ):
+            spread.copy_(unit_norms(weight, leading=1))
+        self._spreads.mul_(noise_level(self._noise, self._growth, step, self.specs[0].protocol.steps))
+        for draws, seed in zip(self._draws, stack.seeds, strict=True):
+            draws.normal_(generator=generator(seed, Stream.METHOD, step, device=stack.device))
+
+        mean, scores = torch.zeros_like(stack.gradients), stack.weights.new_zeros(2, len(self.specs))
+        parts = map(Batch, *(tensor.tensor_split(self._draws.shape[1], dim=1) for tensor in batch))
+        for index, part in enumerate(parts):
+            share = part.inputs.shape[1] / batch.inputs.shape[1]
+            with restoring([stack.weights]):
+                stack.weights.addcmul_(self._spreads, self._draws[:, index])
+                scores.add_(stack.backward(part, step, repeat=index), alpha=share)
+            mean.add_(stack.gradients, alpha=share)
+        stack.gradients.copy_(mean)
+        return scores

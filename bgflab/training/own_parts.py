@@ -1,0 +1,82 @@
+"""Accepts a user's own model or optimizer wherever a name is accepted."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from bgflab._checks import GivenOptions, InputError, Options
+from bgflab.models.registry import MODELS, Architecture
+from bgflab.tasks import Task
+from bgflab.training.fingerprint import fingerprint
+from bgflab.training.importing import imported, name_of
+from bgflab.training.methods import METHODS, Method
+from bgflab.training.methods.own import OwnOptimizer
+from bgflab.training.own_tasks import require_same_tokens
+from bgflab.training.randomness import as_global
+
+_FROM_TASK = ("task", "input_size", "output_size")
+
+
+def find_architecture(value: Any) -> Architecture:
+    value = imported(value)
+    if not callable(value):
+        return MODELS.get(value)
+    is_built = isinstance(value, nn.Module)
+    return Architecture(
+        name=name_of(value),
+        options=GivenOptions,
+        arguments=() if is_built else tuple(name for name in _arguments(value) if name not in _FROM_TASK),
+        fingerprint=fingerprint(value),
+        build=functools.partial(_copied if is_built else _constructed, value),
+    )
+
+
+def find_method(value: Any) -> Method:
+    value = imported(value)
+    if isinstance(value, torch.optim.Optimizer):
+        name = type(value).__name__
+        raise InputError(
+            f"pass the class, or a function of the parameters, not a {name} that already has some"
+        )
+    if not callable(value):
+        return METHODS.get(value)
+    return Method(
+        name=name_of(value),
+        options=GivenOptions,
+        arguments=_arguments(value)[1:],
+        fingerprint=fingerprint(value),
+        updater=OwnOptimizer,
+        factory=value,
+    )
+
+
+def _arguments(factory: Callable[..., Any]) -> tuple[str, ...]:
+    parameters = inspect.signature(factory).parameters.values()
+    return tuple("**" if each.kind is each.VAR_KEYWORD else each.name for each in parameters)
+
+
+def _copied(model: nn.Module, task: Task, options: Options, generator: torch.Generator | None) -> nn.Module:
+    if isinstance(built_for := getattr(model, "task", None), Task):
+        require_same_tokens(built_for, task)
+    return copy.deepcopy(model)
+
+
+def _constructed(
+    factory: Callable[..., Any], task: Task, options: Options, generator: torch.Generator | None
+) -> nn.Module:
+    offered = {"task": task, "input_size": task.input_size, "output_size": task.output_size}
+    arguments = {name: offered[name] for name in _arguments(factory) if name in offered} | dict(options)
+    try:
+        inspect.signature(factory).bind(**arguments)
+    except TypeError as error:
+        raise InputError(f"cannot build {name_of(factory)}: {error}") from None
+    with as_global(generator or torch.Generator(), torch.device("cpu")):
+        model = factory(**arguments)
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model {name_of(factory)} must give an nn.Module, got {type(model).__name__}")
+    return model

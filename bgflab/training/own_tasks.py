@@ -1,0 +1,33 @@
+"""Accepts a user's own task wherever a task's name is accepted."""
+
+from typing import Any
+
+from bgflab import tasks
+from bgflab._checks import InputError, whole_number
+from bgflab.training.fingerprint import fingerprint
+from bgflab.training.importing import imported
+
+
+def find_task(value: Any) -> tasks.Task:
+    value = imported(value)
+    if isinstance(value, type) and issubclass(value, tasks.Task):
+        try:
+            value = value()
+        except TypeError as error:
+            raise InputError(f"cannot build the task: {error}") from error
+    task = tasks.get(value)
+    for size in ("input_size", "output_size"):
+        whole_number(f"{task.name}.{size}", getattr(task, size, None))
+    return task
+
+
+def task_fingerprint(task: tasks.Task) -> str:
+    """Empty for the benchmark's tasks, which their names identify."""
+    is_built_in = task.name in tasks.names() and type(task) is type(tasks.get(task.name)) and not vars(task)
+    return "" if is_built_in else fingerprint(task)
+
+
+def require_same_tokens(built_for: tasks.Task, task: tasks.Task) -> None:
+    first, second = ((t.input_size, t.output_size, t.output_length(11)) for t in (built_for, task))
+    if first != second:
+        raise InputError(f"the model was built for {built_for.name}, whose tokens do not fit {task.name}")
