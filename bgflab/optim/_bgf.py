@@ -1,9 +1,11 @@
 """BGF: balancing gradient frequencies."""
 
+import itertools
 import math
 from collections import Counter
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,6 +16,18 @@ from bgflab.optim import _window
 from bgflab.optim._norms import global_norm, norms, precise
 from bgflab.optim._validation import free_bytes, require_count, require_flag, require_number
 from bgflab.optim._wrapper import Wrapper
+
+
+# Elements. A piece this large stays in a CPU's cache, and its temporaries need no fresh pages.
+_CPU_PIECE = 2**18
+
+
+class _Part(NamedTuple):
+    """Parameters of one group that have gradients."""
+
+    group: dict[str, Any]
+    settings: dict[str, Any]
+    parameters: list[Any]
 
 
 class BGFWrapper(Wrapper):
@@ -86,36 +100,27 @@ class BGFWrapper(Wrapper):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        groups = [(self._settings(group), self._with_gradients(group)) for group in self.param_groups]
-        groups = [(settings, parameters) for settings, parameters in groups if parameters]
-        if (
-            any(parameters[0].is_cuda for _, parameters in groups)
-            and torch.cuda.is_current_stream_capturing()
-        ):
-            raise RuntimeError(
-                "BGF's step cannot be captured in a CUDA graph; capture the rest and step outside"
-            )
-        self._allocate(groups)
-
-        raw = {parameter: parameter.grad for _, parameters in groups for parameter in parameters}
+        parts = [
+            _Part(group, self._settings(group), self._with_gradients(group)) for group in self.param_groups
+        ]
+        parts = [part for part in parts if part.parameters]
+        if any(part.parameters[0].is_cuda for part in parts) and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError("BGF's step cannot be captured in a CUDA graph; take it outside the graph")
+        self._allocate(parts)
         with torch.set_grad_enabled(self.defaults.get("differentiable", False)):
-            used = _clipped(
-                [(settings, self._filtered(settings, parameters)) for settings, parameters in groups]
-            )
-        try:
-            for parameter, gradient in zip(raw, used, strict=True):
-                parameter.grad = _laid_out_like(gradient, raw[parameter])
-            self._step_inner()
-        finally:
-            for parameter, original in raw.items():
-                parameter.grad = original
+            self._update(parts)
         return loss
 
-    def _allocate(self, groups: list[tuple[dict[str, Any], list[Tensor]]]) -> None:
+    def _update(self, parts: list[_Part]) -> None:
+        gradients = _clipped(parts, list(map(self._filtered, parts)))
+        with _in_place_of_grad([p for part in parts for p in part.parameters], itertools.chain(*gradients)):
+            self._step_inner()
+
+    def _allocate(self, parts: list[_Part]) -> None:
         """Start a history for each parameter that has none, or none of the kind its settings ask for."""
         missing: dict[Tensor, tuple[str, tuple[int, ...]]] = {}
         needed: Counter[torch.device] = Counter()
-        for settings, parameters in groups:
+        for _, settings, parameters in parts:
             kind, copies = ("queue", (settings["window"],)) if settings["ema"] is None else ("average", ())
             for parameter in parameters:
                 state, shape = self._own_state.get(parameter, {}), (*copies, *parameter.shape)
@@ -136,7 +141,8 @@ class BGFWrapper(Wrapper):
             history = torch.zeros(shape, dtype=precise(parameter.dtype), device=parameter.device)
             self._own_state[parameter] = {"count": 0, kind: history}
 
-    def _filtered(self, settings: dict[str, Any], parameters: list[Any]) -> list[Tensor]:
+    def _filtered(self, part: _Part) -> list[Tensor]:
+        _, settings, parameters = part
         gradients = [parameter.grad.to(precise(parameter.dtype)) for parameter in parameters]
         states = [self._own_state[parameter] for parameter in parameters]
         warm = [i for i, state in enumerate(states) if state["count"] >= settings["window"]]
@@ -170,11 +176,11 @@ def _mixed(settings: dict[str, Any], gradients: list[Tensor], states: list[dict[
     balance = float(settings["balance"])
     if settings["ema"] is None:
         lows = _window.totals([state["queue"] for state in states], [state["count"] for state in states])
-        torch._foreach_div_(lows, settings["window"])
     else:
         lows = [state["average"] for state in states]
     if not settings["normalize"]:
-        return list(torch._foreach_add(gradients, lows, alpha=balance))
+        terms = settings["window"] if settings["ema"] is None else 1
+        return list(torch._foreach_add(gradients, lows, alpha=balance / terms))
 
     sizes = norms([*gradients, *lows])
     scales = []
@@ -193,24 +199,28 @@ def _mixed(settings: dict[str, Any], gradients: list[Tensor], states: list[dict[
     return lows
 
 
-def _clipped(groups: list[tuple[dict[str, Any], list[Tensor]]]) -> list[Tensor]:
-    """All the gradients in order. One norm is taken over the groups that set a limit."""
-    limited = [
-        g for settings, gradients in groups if settings["max_grad_norm"] is not None for g in gradients
+def _clipped(parts: list[_Part], gradients: list[list[Tensor]]) -> list[list[Tensor]]:
+    """One norm is taken over all the groups that set a limit."""
+    limits = [part.settings["max_grad_norm"] for part in parts]
+    norm = global_norm([g for limit, group in zip(limits, gradients, strict=True) if limit for g in group])
+    return [
+        list(torch._foreach_mul(group, limit / norm)) if limit and norm > limit else group
+        for limit, group in zip(limits, gradients, strict=True)
     ]
-    norm = global_norm(limited)
-    result: list[Tensor] = []
-    for settings, gradients in groups:
-        limit = settings["max_grad_norm"]
-        result += torch._foreach_mul(gradients, limit / norm) if limit and norm > limit else gradients
-    return result
 
 
-def _laid_out_like(gradient: Tensor, original: Any) -> Tensor:
-    """Fused optimizers need the gradient's type and strides to be the parameter's."""
-    if gradient.dtype == original.dtype and gradient.stride() == original.stride():
-        return gradient
-    return torch.empty_like(original).copy_(gradient)
+@contextmanager
+def _in_place_of_grad(parameters: list[Any], gradients: Iterable[Tensor]) -> Iterator[None]:
+    originals = [parameter.grad for parameter in parameters]
+    try:
+        for parameter, original, gradient in zip(parameters, originals, gradients, strict=True):
+            # Fused optimizers need the gradient's type and strides to be the parameter's.
+            is_alike = gradient.dtype == original.dtype and gradient.stride() == original.stride()
+            parameter.grad = gradient if is_alike else torch.empty_like(original).copy_(gradient)
+        yield
+    finally:
+        for parameter, original in zip(parameters, originals, strict=True):
+            parameter.grad = original
 
 
 class BGF(BGFWrapper):
@@ -273,9 +283,33 @@ class BGF(BGFWrapper):
             max_grad_norm=max_grad_norm,
         )
 
+    def _update(self, parts: list[_Part]) -> None:
+        """Adam treats each tensor alone, so on a CPU the step is taken a few tensors at a time."""
+        pieces = [piece for part in parts for piece in _pieces(part)]
+        gradients: Iterable[list[Tensor]] = map(self._filtered, pieces)
+        if any(part.settings["max_grad_norm"] for part in parts):
+            gradients = _clipped(pieces, list(gradients))
+        groups = self.param_groups
+        try:
+            for piece, used in zip(pieces, gradients, strict=True):
+                self.param_groups = [piece.group | {"params": piece.parameters}]
+                with _in_place_of_grad(piece.parameters, used):
+                    self._step_inner()
+        finally:
+            self.param_groups = groups
+
     def _check_group(self, group: dict[str, Any], first: dict[str, Any]) -> None:
         _check_adam(group)
         super()._check_group(group, first)
+
+
+def _pieces(part: _Part) -> Iterator[_Part]:
+    start = size = 0
+    for end, parameter in enumerate(part.parameters, start=1):
+        size += parameter.numel()
+        if end == len(part.parameters) or (parameter.is_cpu and size >= _CPU_PIECE):
+            yield part._replace(parameters=part.parameters[start:end])
+            start, size = end, 0
 
 
 def _check_adam(settings: dict[str, Any]) -> None:

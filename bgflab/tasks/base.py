@@ -93,7 +93,7 @@ class Task(ABC):
         inputs = self.draw(rng, batch_size, length)
         return inputs, self.answer(inputs)
 
-    def _check(self, inputs: Tokens) -> None:  # noqa: B027
+    def _check(self, inputs: Tokens) -> None:
         """Refuse strings over the alphabet that the task gives no meaning to."""
 
     def _require(self, valid: Any, inputs: Tokens, rule: str) -> None:

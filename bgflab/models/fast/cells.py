@@ -41,7 +41,7 @@ class FastLSTM(Recurrence):
         shift, scale = token.new_zeros(4 * size, 1), token.new_ones(4 * size, 1)
         shift[2 * size : 3 * size] = 1
         scale[size : 2 * size] = 2
-        return [torch.cat([hidden, token + (weights["gates.bias"][..., None] + shift)], dim=2) * scale]
+        return [torch.cat([hidden, token + (weights["gates.bias"][..., None] + shift)], dim=2).mul_(scale)]
 
     def start(self, input_length: int) -> None:
         shape = (self.runs, self.hidden_size, self.batch_size)
@@ -60,7 +60,7 @@ class FastLSTM(Recurrence):
         return torch.add(self.minus_one, sigmoid, alpha=2, out=out)
 
     def step(self, t: int) -> None:
-        torch.bmm(self.core.weight, self.state[t], out=self.gates[t]).sigmoid_()
+        self.core(self.state[t], out=self.gates[t]).sigmoid_()
         cell = torch.mul(self.forget_gate[t], self.double_cell[t], out=self.double_cell[t + 1])
         cell.addcmul_(self.input_gate[t], self._to_tanh(self.candidate[t], self.temporary), value=2)
         tanh_cell = self._to_tanh(torch.sigmoid(cell, out=self.temporary), self.tanh_cell[t])

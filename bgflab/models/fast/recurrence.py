@@ -30,6 +30,14 @@ def softmax_backward(gradient: Tensor, shares: Tensor) -> Tensor:
     return weighted.addcmul_(shares, weighted.sum(dim=0), value=-1)
 
 
+def add_product(target: Tensor, a: Tensor, b: Tensor) -> None:
+    # torch's batched BLAS call needs a contiguous result; without one it loops over the runs.
+    if target.is_contiguous():
+        target.baddbmm_(a, b)
+    else:
+        target.add_(torch.bmm(a, b))
+
+
 class Dense:
     """y = W x at every time step, and the sum of W's gradient over the steps."""
 
@@ -38,8 +46,11 @@ class Dense:
         self.output = weight.new_empty(*weight.shape[:2], batch_size)
         self._gradient_for = gradient_for
 
-    def __call__(self, x: Tensor) -> Tensor:
-        return torch.bmm(self.weight, x, out=self.output)
+    def __call__(self, x: Tensor, out: Tensor | None = None) -> Tensor:
+        """An x with fewer rows than W has columns stands for the last ones, after zeros."""
+        rows = x.shape[1]
+        weight = self.weight if rows == self.weight.shape[2] else self.weight[:, :, -rows:]
+        return torch.bmm(weight, x, out=self.output if out is None else out)
 
     def start_backward(self) -> None:
         runs, outputs, inputs = self.weight.shape
@@ -50,7 +61,9 @@ class Dense:
         self._gradient = self.weight.new_zeros(shape)
 
     def accumulate(self, x: Tensor, d_output: Tensor) -> None:
-        if self._by_input:
+        if x.shape[1] < self.weight.shape[2]:
+            self.gradient.mT[:, -x.shape[1] :].add_(torch.bmm(x, d_output.mT))
+        elif self._by_input:
             self._gradient.baddbmm_(x, d_output.mT)
         else:
             self._gradient.baddbmm_(d_output, x.mT)
@@ -151,7 +164,8 @@ class Recurrence(FastPath):
         states = self.history("states", self.runs, read_end + len(vocabulary), self.batch_size)
         states[:, :, 0] = 1
         states[0, :, 1:read_end] = 0
-        self.state = self.by_step(states[:, :, 1:])
+        # The first state is zero but for its token.
+        self.state = [states[0, :, read_end:], *self.by_step(states[:, :, 1:])[1:]]
         self.hidden = self.by_step(states[:, :, 1:hidden_end])
         self.one_and_hidden = self.by_step(states[:, :, :hidden_end])
         if self.read_size:
@@ -166,7 +180,7 @@ class Recurrence(FastPath):
                 states[t % 2, :, read_end:] = one_hot[t]
             self.step(t)
             if t >= self._first_answer:
-                torch.bmm(self._readout.weight, self._rectified(t + 1), out=logits[t - self._first_answer])
+                self._readout(self._rectified(t + 1), out=logits[t - self._first_answer])
         return logits
 
     def backward(self, d_logits: Tensor) -> list[Tensor]:
@@ -193,10 +207,11 @@ class Recurrence(FastPath):
 
     def _readout_back(self, t: int, d_answer: Tensor) -> None:
         self._readout.accumulate(self._rectified(t), d_answer)
-        d_shown = torch.bmm(self._readout.transposed, d_answer)
-        if not self.hidden_is_nonnegative:
-            relu_backward(d_shown, self.hidden[t], 0, grad_input=d_shown)
-        self.d_hidden.add_(d_shown)
+        if self.hidden_is_nonnegative:
+            add_product(self.d_hidden, self._readout.transposed, d_answer)
+        else:
+            d_shown = torch.bmm(self._readout.transposed, d_answer)
+            self.d_hidden.add_(relu_backward(d_shown, self.hidden[t], 0, grad_input=d_shown))
 
 
 class _Unrolled(torch.autograd.Function):

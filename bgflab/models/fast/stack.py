@@ -5,7 +5,7 @@ from torch import Tensor
 
 from bgflab.models.fast import Weights
 from bgflab.models.fast.cells import FastRNN
-from bgflab.models.fast.recurrence import softmax_backward, with_bias
+from bgflab.models.fast.recurrence import add_product, softmax_backward, with_bias
 from bgflab.models.memory import StackRNN
 
 
@@ -77,5 +77,5 @@ class FastStackRNN(FastRNN):
             self.value.copy_(d_old[0])
             self.action.copy_(softmax_backward(d_shares, self.shares[t]))
             heads.accumulate(self.one_and_hidden[t + 1], heads.output)
-            self.d_hidden.add_(torch.bmm(heads.transposed, heads.output))
+            add_product(self.d_hidden, heads.transposed, heads.output)
         return super().step_back(t)

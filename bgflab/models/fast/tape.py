@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bgflab.models.fast import Weights
 from bgflab.models.fast.cells import FastRNN
-from bgflab.models.fast.recurrence import relu_backward, softmax_backward, with_bias
+from bgflab.models.fast.recurrence import add_product, relu_backward, softmax_backward, with_bias
 from bgflab.models.memory import TAPE_MLP_WIDTH, TapeRNN, tape_shifts
 
 
@@ -112,5 +112,4 @@ class FastTapeRNN(FastRNN):
             relu_backward(d_below, self.mlp_hidden[i - 1][t], 0, grad_input=d_below)
         for layer in (first, action):
             layer.accumulate(self.one_and_hidden[t + 1], layer.output)
-        d_hidden = torch.bmm(first.transposed, first.output).baddbmm_(action.transposed, action.output)
-        self.d_hidden.add_(d_hidden)
+            add_product(self.d_hidden, layer.transposed, layer.output)

@@ -29,7 +29,7 @@ class Updater(ABC):
         return cls
 
     @classmethod
-    def check(cls, spec: "RunSpec") -> None:  # noqa: B027
+    def check(cls, spec: "RunSpec") -> None:
         """Refuse settings that do not go together with the rest of the run's."""
 
     @classmethod
@@ -45,7 +45,7 @@ class Updater(ABC):
     def update(self, batch: Batch, step: int) -> None:
         """Change the weights by the stack's gradients."""
 
-    def end_interval(self) -> None:  # noqa: B027
+    def end_interval(self) -> None:
         """Called before each evaluation."""
 
     def final_weights(self) -> AbstractContextManager[None]:
