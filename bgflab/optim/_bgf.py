@@ -17,7 +17,6 @@ from bgflab.optim._norms import global_norm, norms, precise
 from bgflab.optim._validation import free_bytes, require_count, require_flag, require_number
 from bgflab.optim._wrapper import Wrapper
 
-
 # Elements. A piece this large stays in a CPU's cache, and its temporaries need no fresh pages.
 _CPU_PIECE = 2**18
 

@@ -22,8 +22,8 @@ def sample_per_run(
 
 
 def moved(batch: Batch, device: torch.device) -> Batch:
-    if device.type == "cpu":
-        return batch
+    if device.type != "cuda":
+        return Batch(*(part.to(device) for part in batch))
     return Batch(*(part.pin_memory().to(device, non_blocking=True) for part in batch))
 
 

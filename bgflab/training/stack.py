@@ -112,11 +112,18 @@ class _FastStack(Stack):
 class _SingleModule(Stack):
     """Any `nn.Module`, as a stack of one."""
 
+    def __init__(self, models: Sequence[nn.Module], seeds: Sequence[int], classes: int) -> None:
+        super().__init__([model.train() for model in models], seeds)
+        self._classes = classes
+
     @torch.enable_grad()
     def _backward(self, batch: Batch, step: int, repeat: int) -> Tensor:
         (model,) = self.models
         with as_global(generator(self.seeds[0], Stream.DROPOUT, step, repeat), self.device):
             logits = module_logits(model, batch.inputs, batch.targets.shape[2])
+            if logits.shape[-1] != self._classes:
+                counts = f"{logits.shape[-1]} logits per answer, and the task has {self._classes} classes"
+                raise InputError(f"{type(model).__name__} returned {counts}")
             leaves = [model.get_parameter(name) for name in self.layout.shapes]
             return self._store_gradients(logits, batch.targets, batch.mask, leaves)
 
@@ -125,8 +132,8 @@ class _SingleModule(Stack):
             return score_model(self.models[0], batch)
 
 
-def stack_of(models: Sequence[nn.Module], seeds: Sequence[int], cuda_graphs: bool = False) -> Stack:
+def stack_of(models: Sequence[nn.Module], seeds: Sequence[int], classes: int, cuda_graphs: bool) -> Stack:
     fast = fast_path(models[0])
     if fast is None or not all(parameter.requires_grad for parameter in models[0].parameters()):
-        return _SingleModule([model.train() for model in models], seeds)
+        return _SingleModule(models, seeds, classes)
     return _FastStack(models, seeds, fast, cuda_graphs)

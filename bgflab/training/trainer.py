@@ -44,7 +44,8 @@ class Trainer:
         self.specs, self.device = specs, device
         self.task, self.protocol = specs[0].task, specs[0].protocol
         self.seeds = [spec.protocol.seed for spec in specs]
-        self.stack = stack_of([spec.build_model().to(device) for spec in specs], self.seeds, cuda_graphs)
+        models = [spec.build_model().to(device) for spec in specs]
+        self.stack = stack_of(models, self.seeds, self.task.output_size, cuda_graphs)
         self.updater = specs[0].method.updater(self.stack, specs)
         self.probes: dict[str, Probe] = {}
         self.lengths = range(1, self.protocol.train_length + 1)
