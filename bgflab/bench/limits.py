@@ -6,9 +6,11 @@ import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import cloudpickle
 import pandas as pd
+import psutil
 import torch
 
 from bgflab import models, runs
@@ -40,29 +42,31 @@ def _evaluate_at_1000(model: str, device: torch.device) -> None:
 
 
 def _peak_gigabytes(action: Callable[[str, torch.device], None], model: str, device: torch.device) -> float:
-    import resource
-
     torch.set_num_threads(1)
     action(model, device)
     if device.type == "cuda":
         return torch.cuda.max_memory_reserved(device) / 1e9
-    return (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-    )
+    # On Linux, getrusage would count the parent's peak too.
+    if (status := Path("/proc/self/status")).exists():
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset / 1e9
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e9
 
 
 def memory(device: torch.device, seconds: float) -> pd.DataFrame:
     """Peak gigabytes of a new process, on Duplicate String at the paper's size"""
-    rows = []
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        for model in models.names():
-            training, evaluating = (
-                pool.submit(_peak_gigabytes, action, model, device).result()
-                for action in (_train_at_paper_size, _evaluate_at_1000)
-            )
-            rows.append({"model": model, "training": training, "length 1,000": evaluating, "limit": 2.0})
-    return pd.DataFrame(rows)
+
+    def peak(action: Callable[[str, torch.device], None], model: str) -> float:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(_peak_gigabytes, action, model, device).result()
+
+    rows = [
+        (model, peak(_train_at_paper_size, model), peak(_evaluate_at_1000, model)) for model in models.names()
+    ]
+    return pd.DataFrame(rows, columns=["model", "training", "length 1,000"]).assign(limit=2.0)
 
 
 def long_inputs(device: torch.device, seconds: float) -> pd.DataFrame:

@@ -158,13 +158,13 @@ class BGFWrapper(Wrapper):
 
 
 def _record(settings: dict[str, Any], states: list[dict[str, Any]], gradients: list[Tensor]) -> None:
+    if torch.is_grad_enabled():
+        # Earlier steps' graphs still need the old history.
+        for state in states:
+            state.update({key: value.clone() for key, value in state.items() if key != "count"})
     if settings["ema"] is None:
         _window.push([state["queue"] for state in states], [state["count"] for state in states], gradients)
     else:
-        if torch.is_grad_enabled():
-            # Earlier steps' graphs still need the old averages.
-            for state in states:
-                state["average"] = state["average"].clone()
         weights = [1.0 - float(settings["ema"]) if state["count"] else 1.0 for state in states]
         torch._foreach_lerp_([state["average"] for state in states], gradients, weights)
     for state in states:

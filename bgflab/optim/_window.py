@@ -33,6 +33,13 @@ def push(queues: Sequence[Tensor], counts: Sequence[int], gradients: Sequence[Te
         if unconverted > other.start:
             sums.append(queue[unconverted])
             addends.append(queue[unconverted + 1])
+    if torch.is_grad_enabled():
+        # A differentiable step. Autograd cannot follow the multi-tensor forms through views of one queue.
+        for place, gradient in zip(slots, gradients, strict=True):
+            place.copy_(gradient)
+        for total, addend in zip(sums, addends, strict=True):
+            total.add_(addend)
+        return
     torch._foreach_copy_(slots, list(gradients))
     if sums:
         torch._foreach_add_(sums, addends)

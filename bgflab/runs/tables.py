@@ -101,7 +101,7 @@ def load_model(store: StorePath, run_id: str, *, task: Any = None, model: Any = 
     for role, given in (("task", task), ("model", model)):
         if given is not None:
             settings[role] = given
-        elif role in record["own_parts"]:
+        elif role in record["own_parts"] or ":" in str(settings[role]):
             raise InputError(f"run {run_id} used your own {role}, {settings[role]}; pass it as {role}=")
     if not Store(store).has_weights(run_id):
         raise StoreError(f"{store} does not keep the weights of run {run_id}")

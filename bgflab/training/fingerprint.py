@@ -4,9 +4,12 @@ It covers the code, its defaults and closures, and the globals it names, and it 
 works in notebooks, where a class has no source file. Installed packages count by name and version.
 """
 
+import contextlib
+import dis
 import functools
 import hashlib
 import importlib.metadata
+import importlib.util
 import inspect
 import sys
 import sysconfig
@@ -19,6 +22,8 @@ import numpy as np
 import torch
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...), torch.dtype, torch.device)
+# These are part of the benchmark itself, and a run's record keeps their versions.
+_BENCHMARK = ("bgflab", "torch", "numpy")
 _BOOKKEEPING = {
     "__dict__",
     "__weakref__",
@@ -45,17 +50,19 @@ def fingerprint(value: Any) -> str:
 def _library(module_name: str) -> str | None:
     """The installed package that a module belongs to, or None for a user's own module."""
     top = module_name.partition(".")[0]
-    # These are part of the benchmark itself, and a run's record keeps their versions.
-    if top in sys.stdlib_module_names or top in ("bgflab", "torch", "numpy"):
+    if top in sys.stdlib_module_names or top in _BENCHMARK:
         return top
     file = getattr(sys.modules.get(module_name), "__file__", None)
     if top == "__main__" or file is None:
         return None
-    path = Path(file)
-    if "site-packages" not in path.parts and not path.is_relative_to(sysconfig.get_path("purelib")):
+    if not _is_installed(file):
         return None
     distributions = importlib.metadata.packages_distributions().get(top, [])
     return " ".join([top, *map(importlib.metadata.version, distributions)]) if distributions else None
+
+
+def _is_installed(file: str) -> bool:
+    return "site-packages" in Path(file).parts or Path(file).is_relative_to(sysconfig.get_path("purelib"))
 
 
 def _parts(value: Any, seen: dict[int, Any]) -> Iterator[str | bytes]:
@@ -121,10 +128,33 @@ def _function_children(function: types.FunctionType) -> list[Any]:
     names = sorted(_names(function.__code__))
     cells = [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
     used = [function.__globals__[name] for name in names if name in function.__globals__]
-    used += [sys.modules[name] for name in names if name in sys.modules and not _library(name)]
+    used += _imported_inside(function.__code__, function.__globals__)
     for module in _own_modules([*cells, *used], names):
         used += [vars(module)[name] for name in names if name in vars(module)]
     return [function.__code__, function.__defaults__, function.__kwdefaults__, cells, used]
+
+
+def _imported_inside(code: types.CodeType, namespace: dict[str, Any]) -> list[types.ModuleType]:
+    """The user's modules that `code` imports when it runs, whether or not it has run yet."""
+    modules = []
+    steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with contextlib.suppress(Exception):
+                if level.argval or _is_own(step.argval):
+                    modules.append(__import__(step.argval, namespace, None, members.argval, level.argval))
+    nested = (each for each in code.co_consts if isinstance(each, types.CodeType))
+    return modules + [module for each in nested for module in _imported_inside(each, namespace)]
+
+
+def _is_own(module_name: str) -> bool:
+    top = module_name.partition(".")[0]
+    if top in sys.stdlib_module_names or top in _BENCHMARK:
+        return False
+    spec = importlib.util.find_spec(top)
+    return spec is not None and not _is_installed(
+        spec.origin or next(iter(spec.submodule_search_locations or [""]))
+    )
 
 
 def _own_modules(values: list[Any], names: list[str]) -> list[types.ModuleType]:

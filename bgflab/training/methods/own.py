@@ -103,7 +103,12 @@ class OwnOptimizer(Updater):
         return [item for item in vars(self.optimizer).items() if item[0] != "defaults"]
 
     def state_dict(self) -> dict[str, Any]:
-        return self.optimizer.state_dict()
+        state = self.optimizer.state_dict()
+        # torch moves "params" to the end. In the live order, a restored copy compares equal to this one.
+        pairs = zip(self.optimizer.param_groups, state["param_groups"], strict=True)
+        return state | {
+            "param_groups": [{k: saved[k] for k in live if k in saved} | saved for live, saved in pairs]
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.optimizer.load_state_dict(state)
