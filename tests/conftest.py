@@ -1,6 +1,10 @@
+import sys
+
 import pytest
 import torch
 from hypothesis import settings
+
+from bgflab.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -10,3 +14,18 @@ torch.set_num_threads(1)
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs the command line in this process, checks its exit status and returns what it printed."""
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["bgflab", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        output = "".join(capsys.readouterr())
+        assert (stop.value.code or 0) == status, output
+        return output
+
+    return run

@@ -1,6 +1,18 @@
+import subprocess
+import sys
+import time
+from concurrent.futures import Future
 from pathlib import Path
 
+import cloudpickle
 import torch
+
+from bgflab.runs.job import run_job
+from bgflab.runs.plan import Experiment, Plan
+from bgflab.runs.store import Store
+from bgflab.runs.sweep import Sweep
+from bgflab.runs.workers import Workers
+from bgflab.training.grid import describe_grid
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT / "tests" / "data" / "reference"
@@ -15,3 +27,81 @@ def tiny(model):
     if model.startswith("transformer"):
         return {"hidden_size": 16, "num_layers": 2, "num_heads": 4}
     return {"hidden_size": 16}
+
+
+QUICK = {
+    "steps": 12,
+    "eval_every": 4,
+    "batch_size": 8,
+    "train_length": 6,
+    "test_length": 9,
+    "test_examples": 16,
+}
+ON_CPU = {"device": "cpu", "progress": False}
+
+
+def weights_of(model):
+    return torch.cat([parameter.detach().flatten() for parameter in model.parameters()])
+
+
+class InProcess(Workers):
+    def __init__(self):
+        self.jobs = []
+
+    def capacity(self):
+        return 1
+
+    def submit(self, job):
+        self.jobs.append(job)
+        future = Future()
+        future.set_result(run_job(cloudpickle.dumps(job)))
+        return future
+
+    def close(self):
+        pass
+
+
+def plan_for(store, measurements=(), **settings):
+    specs = describe_grid(**{"task": "SM"} | QUICK | settings)
+    return Plan(Experiment(specs, measurements, "test", "smoke"), Store(store))
+
+
+def sweep_here(plan, **options):
+    """Returns the jobs that were run, and the failures."""
+    workers, sweep = InProcess(), Sweep(plan, "cpu", **options)
+    sweep.run(workers, progress=False)
+    return workers.jobs, sweep.failures
+
+
+def results_in(path):
+    """Everything in a store that must not depend on how the sweep went."""
+    store, results = Store(path), {}
+    for key in store.finished_ids():
+        record = store.record(key)
+        del record["summary"]["wall_time"], record["provenance"]
+        results[key] = record, store.weights(key)
+    return results
+
+
+def files_in(path):
+    return {file: file.read_bytes() for file in path.rglob("*") if file.is_file() and file.suffix != ".lock"}
+
+
+def start_command(*arguments, **options):
+    command = [sys.executable, "-m", "bgflab", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+
+
+def run_command(*arguments, status=0, **options):
+    process = start_command(*arguments, **options)
+    output = process.communicate(timeout=600)[0]
+    assert process.returncode == status, output
+    return output
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+    return value

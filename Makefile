@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: lab demo test test-slow lint notebooks constraints
+
+lab: $(READY)
+	$(BIN)/jupyter lab notebooks/00_quickstart.ipynb --ServerApp.root_dir=. $(LAB_FLAGS)
+
+demo: $(READY)
+	$(BIN)/bgflab demo
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest --nbval
+
+test-slow: $(READY)
+	$(BIN)/pytest -m slow
+
+# Re-executes the notebooks in place, without progress bars.
+notebooks: $(READY)
+	TQDM_DISABLE=1 $(BIN)/jupyter nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False notebooks/*.ipynb
+
+# Pins what .venv holds now.
+constraints:
+	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "bgflab needs Python 3.11 or newer; try: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,95 @@
+import math
+
+import own_parts
+import pytest
+import torch
+from helpers import QUICK, seeded, weights_of
+from torch.nn.functional import cross_entropy
+
+from bgflab import models, tasks
+from bgflab.analysis import GradientSpectra
+from bgflab.analysis.sharpness import along_the_weights, noisy_loss
+from bgflab.analysis.spectra import binned_power
+from bgflab.tasks import Batch
+from bgflab.training.grid import describe
+from bgflab.training.trainer import Trainer
+
+BATCH = tasks.get("PC").sample(4, 3, seeded())
+ONE_ROW = Batch(*(part[None] for part in BATCH))
+
+
+def loss_at(model, flat):
+    sizes = [parameter.numel() for parameter in model.parameters()]
+    named = zip(model.named_parameters(), flat.split(sizes), strict=True)
+    logits = torch.func.functional_call(
+        model, {name: part.view_as(p) for (name, p), part in named}, BATCH.inputs
+    )
+    return cross_entropy(logits.flatten(0, -2), BATCH.targets.flatten())
+
+
+@pytest.mark.parametrize("name", models.names())
+def test_fisher_rao_matches_a_dense_hessian(name, monkeypatch):
+    monkeypatch.setattr("bgflab.models.memory.TAPE_MLP_WIDTH", 3)
+    sizes = {"num_layers": 1, "num_heads": 2} if "transformer" in name else {}
+    model = models.build(name, "PC", generator=seeded(), hidden_size=4, **sizes).double().eval()
+    theta = weights_of(model)
+    hessian = torch.autograd.functional.hessian(lambda flat: loss_at(model, flat), theta)
+    loss, curvature, _ = along_the_weights(model, ONE_ROW)
+    assert loss == pytest.approx(loss_at(model, theta).item())
+    assert curvature == pytest.approx((theta @ hessian @ theta).item(), rel=1e-5)
+
+
+def test_fisher_rao_works_through_fused_kernels():
+    torch.manual_seed(0)
+    model = own_parts.Fused(tasks.get("PC")).eval()
+    curvature = along_the_weights(model, ONE_ROW)[1]
+    below, at, above = (
+        loss_at(model.double(), weights_of(model) * scale).item() for scale in (0.999, 1, 1.001)
+    )
+    assert curvature == pytest.approx((below - 2 * at + above) / 1e-6, rel=1e-3)
+
+
+def test_entropy_and_noisy_loss_of_a_model_that_knows_nothing():
+    model = models.build("rnn", "PC", hidden_size=1).requires_grad_(False)
+    for parameter in model.parameters():
+        parameter.zero_()
+    assert along_the_weights(model, ONE_ROW)[2] == pytest.approx(math.log(2))
+    assert noisy_loss(model, [ONE_ROW], 3, 0, seeded()) == pytest.approx(math.log(2))
+
+    # On balanced labels only the readout's biases matter, and they add noise² / 4 to second order.
+    balanced = Batch(*(part[None] for part in tasks.get("PC").solve(["0", "1"])))
+    assert noisy_loss(model, [balanced], 1000, 0.05, seeded()) - math.log(2) == pytest.approx(
+        0.05**2 / 4, rel=0.2
+    )
+    assert not weights_of(model).any()
+
+
+@pytest.mark.parametrize("frequency", [0.005, 0.04, 0.3])
+def test_a_planted_sinusoid_lands_in_its_bin(frequency):
+    signals = (
+        torch.randn(2000, 20, generator=seeded())
+        + torch.sin(2 * math.pi * frequency * torch.arange(2000))[:, None]
+    )
+    edges, power = binned_power(signals)
+    assert edges[power.argmax()] <= frequency < edges[power.argmax()] * 10**0.1
+
+
+def test_white_noise_is_flat_and_constant_coordinates_are_left_out():
+    signals = torch.cat([5 + 3 * torch.randn(500, 800, generator=seeded()), torch.zeros(500, 800)], dim=1)
+    assert binned_power(signals)[1].tolist() == pytest.approx([1] * 21, abs=0.15)
+    assert binned_power(torch.zeros(8, 2))[1].isnan().all()
+
+
+def test_the_recorder_sees_gradients_before_filter_and_clipping():
+    spec = describe(task="PC", hidden_size=4, window=1, ema=0.9, balance=1, max_grad_norm=1e-3, **QUICK)
+    trainer, raw = Trainer([spec], torch.device("cpu")), []
+    probe = trainer.probes["spectra"] = GradientSpectra(start=0, segment=12, coordinates=999).probe(trainer)
+    while not trainer.is_done:
+        trainer.stack.backward(trainer.data.batch(trainer.step), trainer.step)
+        raw.append(trainer.stack.layout.views(trainer.stack.gradients[0])["readout.weight"].flatten().clone())
+        trainer.advance()
+    table = probe.table(0)
+    found = [
+        power for name, power in zip(table["tensor"], table["power"], strict=True) if name == "readout.weight"
+    ]
+    assert found == pytest.approx(binned_power(torch.stack(raw))[1].tolist())

@@ -1,0 +1,53 @@
+"""What is released. Names and arguments may be added here, and never removed or reordered."""
+
+import functools
+import inspect
+
+import pytest
+
+import bgflab
+
+RELEASED = {
+    "train": "task model optimizer device progress cuda_graphs",
+    "train_many": "task model optimizer device progress cuda_graphs",
+    "evaluate": "model lengths task examples seed",
+    "Run": "",
+    "tasks.names": "",
+    "tasks.get": "name",
+    "tasks.Batch": "inputs targets mask",
+    "tasks.Task": "",
+    "tasks.Task.sample": "self batch_size length generator",
+    "tasks.Task.solve": "self inputs",
+    "tasks.Task.render": "self batch",
+    "tasks.Task.answer": "self inputs",
+    "tasks.Task.draw": "self rng batch_size length",
+    "tasks.Task.output_length": "self input_length",
+    "models.names": "",
+    "models.build": "name task generator",
+    "models.load_haiku": "model params",
+    "optim.BGF": "params lr betas eps weight_decay amsgrad balance window ema normalize past_only "
+    "max_grad_norm foreach maximize capturable differentiable fused decoupled_weight_decay",
+    "optim.BGFWrapper": "optimizer balance window ema normalize past_only max_grad_norm",
+    "optim.SAM": "optimizer rho",
+    "optim.LPFSGD": "optimizer total_steps noise noise_growth micro_batches seed",
+    "optim.SWAD": "optimizer start_patience end_patience tolerance",
+    "runs.load": "store",
+    "runs.load_history": "store run_ids",
+    "runs.load_measurement": "store name run_ids",
+    "runs.load_model": "store run_id task model",
+    "runs.StoreError": "",
+}
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_released_names_keep_their_arguments(name):
+    value = functools.reduce(getattr, name.split("."), bgflab)
+    assert callable(value)
+    if arguments := RELEASED[name].split():
+        assert [each for each in inspect.signature(value).parameters if each in arguments] == arguments
+
+
+def test_nothing_is_exported_by_accident():
+    packages = ["tasks", "models", "optim", "runs"]
+    exported = {f"{package}.{name}" for package in packages for name in getattr(bgflab, package).__all__}
+    assert exported | set(bgflab.__all__) - set(packages) == {n for n in RELEASED if n.count(".") < 2}

@@ -1,0 +1,40 @@
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT, run_command
+
+from bgflab import runs
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_headline_at_the_papers_size(tmp_path):
+    command = ["sweep", "quickstart", "--scale", "paper", "--optimizer", "bgf", "--store", tmp_path]
+    subprocess.run([sys.executable, "-m", "bgflab", *command], check=True)
+    table = runs.load(tmp_path)
+    assert (len(table), set(table["hidden_size"]), set(table["batch_size"])) == (10, {256}, {128})
+    assert (table["steps_to_90"] <= 4500).sum() > len(table) / 2
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_a_fresh_install_runs_the_demo(source, tmp_path):
+    def run(*command):
+        environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+        return subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT)
+    package = next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}"
+    run(sys.executable, "-m", "venv", "env")
+    run(tmp_path / "env/bin/pip", "install", "--quiet", "--constraint", ROOT / "constraints.txt", package)
+    adam, bgf = map(int, re.findall(r"(\d) of 4 seeds", run(tmp_path / "env/bin/bgflab", "demo")))
+    assert bgf > adam
+    assert (tmp_path / "bgflab_demo.png").stat().st_size > 10_000
+
+
+def test_the_other_benchmarks_run():
+    output = run_command("bench", "train", "optimizer", "store", "--seconds", 0.02)
+    assert all(word in output for word in ("lstm", "window=100", "points per curve"))

@@ -1,0 +1,133 @@
+import codecs
+from collections import Counter
+
+import pytest
+from helpers import ROOT, sweep_here
+
+from bgflab import runs, studies
+from bgflab.runs.identity import run_id
+from bgflab.runs.plan import Plan
+from bgflab.runs.store import Store
+from bgflab.studies import headline
+
+CLEAN = """task = ["MD"]
+model = ["rnn"]
+optimizer = ["adam", "bgf"]
+balance = [0.1, 0.3]
+steps = [1000]
+measure = ["sharpness"]
+"""
+
+
+def read(tmp_path, content, scale=None):
+    (tmp_path / "mine.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
+    experiment = studies.find(str(tmp_path / "mine.toml")).at(scale)
+    return [spec.settings for spec in experiment.specs], experiment.measurements
+
+
+def test_a_setting_multiplies_only_the_runs_it_applies_to(tmp_path):
+    found, _ = read(tmp_path, CLEAN)
+    assert [(each["optimizer"], each.get("balance")) for each in found] == [
+        ("adam", None),
+        ("bgf", 0.1),
+        ("bgf", 0.3),
+    ]
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        codecs.BOM_UTF8 + CLEAN.encode(),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r\n").encode("utf-16"),
+        CLEAN.replace('["MD"]', '"Missing Duplicate"')
+        .replace("[1000]", "1e3")
+        .replace('["sharpness"]', '"sharpness"'),
+        CLEAN.replace('["rnn"]', '["rnn", "RNN"]'),
+    ],
+)
+def test_variants_read_like_the_clean_file(variant, tmp_path):
+    assert read(tmp_path, variant) == read(tmp_path, CLEAN)
+
+
+def test_grids_and_scales_override_in_order(tmp_path):
+    content = """
+        task = "PC"
+        steps = 1
+        max_grad_norm = "none"
+        [[grid]]
+        model = "rnn"
+        [[grid]]
+        model = "lstm"
+        steps = 2
+        [scale.smoke]
+        steps = 3
+        measure.accuracy_by_length.lengths = 7
+    """
+    plain, smoke = read(tmp_path, content), read(tmp_path, content, "smoke")
+    assert [(each["steps"], each["max_grad_norm"]) for each in plain[0]] == [(1, None), (2, None)]
+    assert [each["steps"] for each in smoke[0]] == [3, 3]
+    assert (plain[1], smoke[1][0].lengths) == ((), (7,))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("seeds = [0, 1]", "did you mean 'seed'"),
+        ("hiden_size = 64", "did you mean 'hidden_size'"),
+        ("hidden_size = 1_000_000_000", "hidden_size should be less"),
+        ("hidden_size = 60_000\nwindow = 100_000", "needs about"),
+        ("batch_size = 1_000_000\ntrain_length = 100_000", "needs about"),
+        ("steps = 1e15", "steps should be less"),
+        (f"seed = {list(range(999))}\nlength_seed = {list(range(999))}", "998,001 runs"),
+        ("steps = ", "not valid TOML"),
+        ('measure = "sharpnes"', "did you mean 'sharpness'"),
+        ('measurements = ["sharpness"]', "did you mean 'measure'"),
+        ("[measure.sharpness]\nbaches = 1", "did you mean 'batches'"),
+        ('steps = 50\nmeasure = "gradient_spectra"', "needs start + segment"),
+        ("[[grids]]\nseed = 1", "did you mean 'grid'"),
+        ("[scale.labtop]", "did you mean 'laptop'"),
+    ],
+)
+def test_a_bad_file_is_refused_before_any_work(line, message, tmp_path, cli):
+    (tmp_path / "bad.toml").write_text(f'task = "MD"\n{line}')
+    output = cli("sweep", tmp_path / "bad.toml", "--store", tmp_path / "store", status=2)
+    assert message in output
+    assert output.count("\n") == 1
+    assert not (tmp_path / "store").exists()
+
+
+def cells(experiment):
+    return Counter(
+        tuple(spec.settings[key] for key in ("task", "model", "optimizer")) for spec in experiment.specs
+    )
+
+
+def test_the_main_benchmark_has_the_papers_cells_at_every_scale():
+    smoke, laptop, paper = map(studies.find("main-benchmark").at, ("smoke", "laptop", "paper"))
+    table = [
+        line.split(",")
+        for line in (ROOT / "data/paper/table1_best_test_accuracy.csv").read_text().splitlines()[1:]
+    ]
+    expected = {(task, model, optimizer): 3 for task, model, *_ in table for optimizer in ("adam", "bgf")}
+    assert cells(paper) == cells(laptop) == expected
+    assert cells(smoke).keys() == expected.keys()
+    assert len(paper.specs) == 720
+
+
+@pytest.mark.parametrize("name", studies.STUDIES.names())
+def test_every_study_runs_at_smoke_scale(name, tmp_path):
+    experiment = studies.find(name).at("smoke")
+    assert sweep_here(Plan(experiment, Store(tmp_path)))[1] == {}
+    table = runs.load(tmp_path)
+    assert set(table["run_id"]) == set(map(run_id, experiment.specs))
+    assert table["final_test_accuracy"].between(0, 1).all()
+
+
+def test_missing_runs_give_the_command_that_makes_them(tmp_path):
+    with pytest.raises(runs.StoreError, match="bgflab sweep quickstart --scale paper --store"):
+        headline.stored(tmp_path, "paper")
+
+
+def test_committed_results_stay_small():
+    assert 0 < sum(file.stat().st_size for file in (ROOT / "data/results/runs").iterdir()) < 25e6

@@ -1,0 +1,177 @@
+"""`bgflab sweep` as real processes: killed, interrupted, run twice at once, sharded, and on Dask."""
+
+import contextlib
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import distributed
+import psutil
+import pytest
+from helpers import ROOT, results_in, run_command, start_command, wait_until
+
+from bgflab.runs.store import Store
+
+SWEEP = """
+task = ["PC", "RS"]
+optimizer = ["adam", "bgf"]
+seed = [0, 1]
+hidden_size = 16
+window = 7
+steps = 600
+batch_size = 8
+train_length = 8
+test_length = 10
+test_examples = 16
+
+[[grid]]
+model = "stack_rnn"
+
+[[grid]]
+model = "transformer_alibi"
+num_layers = 1
+num_heads = 2
+
+[measure.gradient_spectra]
+segment = 200
+"""
+RUNS = 16
+
+
+@pytest.fixture(scope="module")
+def sweep_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("sweep") / "small.toml"
+    path.write_text(SWEEP)
+    return path
+
+
+@pytest.fixture(scope="module")
+def undisturbed(sweep_file):
+    run_command(
+        "sweep", sweep_file, "--store", sweep_file.parent / "store", "--workers", 1, "--device", "cpu"
+    )
+    results = results_in(sweep_file.parent / "store")
+    assert len(results) == RUNS
+    return results
+
+
+@pytest.fixture
+def arguments(sweep_file, tmp_path):
+    return "sweep", sweep_file, "--store", tmp_path, "--checkpoint-every", 0.1, "--device", "cpu"
+
+
+def is_mid_run(store):
+    return any(label["step"] for label in Store(store).checkpoint_labels().values())
+
+
+def kill(process):
+    """Only the sweep's own process: its workers have to notice by themselves."""
+    children = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    process.communicate(timeout=60)
+
+    def is_gone(child):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return child.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    wait_until(lambda: all(map(is_gone, children)))
+
+
+def test_sigkill_and_other_worker_counts_change_nothing(arguments, undisturbed, tmp_path):
+    for workers, moment in ((2, is_mid_run), (1, lambda store: Store(store).finished_ids())):
+        process = start_command(*arguments, "--workers", workers)
+        wait_until(lambda moment=moment: moment(tmp_path))
+        kill(process)
+        assert len(Store(tmp_path).finished_ids()) < RUNS
+    run_command(*arguments, "--workers", 3)
+    assert results_in(tmp_path) == undisturbed
+    assert not list((tmp_path / "work" / "checkpoints").iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_sigkill_at_random_moments(seed, arguments, undisturbed, tmp_path):
+    rng = random.Random(seed)
+    for _ in range(6):
+        process = start_command(*arguments, "--workers", rng.randint(1, 3))
+        time.sleep(rng.uniform(1, 7))
+        kill(process)
+    run_command(*arguments)
+    assert results_in(tmp_path) == undisturbed
+
+
+def test_ctrl_c_stops_mid_job_and_keeps_finished_runs(tmp_path, cli):
+    (tmp_path / "long.toml").write_text('task = "PC"\nhidden_size = 8\nsteps = [5, 100_000_000]')
+    where = tmp_path / "long.toml", "--store", tmp_path / "store"
+    process = start_command("sweep", *where, "--workers", 2)
+    wait_until(lambda: Store(tmp_path / "store").finished_ids())
+    assert "1 done, 1 running, 0 failed, 0 missing" in cli("status", *where)
+    workers = psutil.Process(process.pid).children()
+    for each in (process, *workers):
+        each.send_signal(signal.SIGINT)
+    output = process.communicate(timeout=60)[0]
+    assert process.returncode == 130
+    assert "same command resumes" in output
+    assert "Traceback" not in output
+    assert "1 done, 0 running, 0 failed, 1 missing" in cli("status", *where)
+
+
+def test_two_sweeps_share_one_store(arguments, undisturbed, tmp_path):
+    for process in [start_command(*arguments, "--workers", 1) for _ in range(2)]:
+        assert f"{RUNS} done" in process.communicate(timeout=300)[0]
+        assert process.returncode == 0
+    assert results_in(tmp_path) == undisturbed
+
+
+def test_shards_split_the_work(arguments, undisturbed, tmp_path):
+    run_command(*arguments, "--shard", "2/2")
+    assert len(Store(tmp_path).finished_ids()) == RUNS // 2
+    run_command(*arguments, "--shard", "1/2")
+    assert results_in(tmp_path) == undisturbed
+
+
+def test_errors_and_dead_workers_fail_only_their_own_runs(tmp_path, cli):
+    grid = 'optimizer = ["own_parts:Faulty", "adam"]\nfault = ["die", "raise"]'
+    (tmp_path / "faulty.toml").write_text(f'task = "PC"\nhidden_size = 8\nsteps = 5\n{grid}')
+    where = tmp_path / "faulty.toml", "--store", tmp_path / "store"
+    output = run_command("sweep", *where, "--workers", 1, status=1, cwd=ROOT / "tests")
+    assert "planted fault" in output
+    assert "worker process died" in output
+    assert "1 done, 0 running, 2 failed, 0 missing" in cli("status", *where)
+
+
+def test_dask_survives_a_killed_worker(arguments, undisturbed, tmp_path, tmp_path_factory):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    address, elsewhere = f"tcp://127.0.0.1:{port}", tmp_path_factory.mktemp("cluster")
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    worker = ["worker", address, "--nthreads", "1", "--no-nanny", "--name"]
+    with contextlib.ExitStack() as cleanup:
+        processes = {}
+        for name, command in {
+            "": ["scheduler", "--port", str(port)],
+            "a": [*worker, "a"],
+            "b": [*worker, "b"],
+        }.items():
+            command = [sys.executable, "-m", "dask", *command, *local]
+            processes[name] = cleanup.enter_context(
+                subprocess.Popen(command, cwd=elsewhere, stderr=subprocess.DEVNULL)
+            )
+            cleanup.callback(processes[name].kill)
+        client = cleanup.enter_context(distributed.Client(address, timeout=60, set_as_default=False))
+        client.wait_for_workers(2, timeout=60)
+
+        sweep = start_command(*arguments, "--scheduler", address)
+        cleanup.callback(sweep.kill)
+        wait_until(lambda: is_mid_run(tmp_path))
+        busy = wait_until(lambda: [worker for worker, tasks in client.processing().items() if tasks])[0]
+        processes[client.scheduler_info()["workers"][busy]["name"]].kill()
+        assert len(Store(tmp_path).finished_ids()) < RUNS
+        output = sweep.communicate(timeout=300)[0]
+        assert sweep.returncode == 0, output
+        assert len(client.nthreads()) == 1
+    assert results_in(tmp_path) == undisturbed
