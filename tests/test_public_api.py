@@ -1,7 +1,7 @@
 """What is released. Names and arguments may be added here, and never removed or reordered."""
 
-import functools
 import inspect
+import pkgutil
 
 import pytest
 
@@ -10,6 +10,7 @@ import bgflab
 RELEASED = {
     "train": "task model optimizer device progress cuda_graphs",
     "train_many": "task model optimizer device progress cuda_graphs",
+    "sweep": "task model optimizer store measure workers scheduler device progress cuda_graphs",
     "evaluate": "model lengths task examples seed",
     "Run": "",
     "tasks.names": "",
@@ -37,13 +38,21 @@ RELEASED = {
     "runs.load_model": "store run_id task model",
     "runs.StoreError": "",
 }
+USED_BY_NOTEBOOKS = {
+    "plots.learning_curves": "history chance title train_length test_length",
+    "plots.accuracy_by_length": "table chance title train_length",
+    "studies.headline.as_tables": "live",
+    "studies.headline.stored": "store scale",
+    "studies.headline.success_counts": "results",
+    "studies.headline.figure": "results curves scale",
+}
 
 
-@pytest.mark.parametrize("name", RELEASED)
-def test_released_names_keep_their_arguments(name):
-    value = functools.reduce(getattr, name.split("."), bgflab)
+@pytest.mark.parametrize(("name", "arguments"), (RELEASED | USED_BY_NOTEBOOKS).items())
+def test_released_names_keep_their_arguments(name, arguments):
+    value = pkgutil.resolve_name(f"bgflab.{name}")
     assert callable(value)
-    if arguments := RELEASED[name].split():
+    if arguments := arguments.split():
         assert [each for each in inspect.signature(value).parameters if each in arguments] == arguments
 
 

@@ -11,8 +11,10 @@ import time
 import distributed
 import psutil
 import pytest
-from helpers import ROOT, results_in, run_command, start_command, wait_until
+from helpers import ON_CPU, QUICK, ROOT, results_in, run_command, start_command, wait_until
 
+import bgflab
+from bgflab import runs
 from bgflab.runs.store import Store
 
 SWEEP = """
@@ -142,6 +144,47 @@ def test_errors_and_dead_workers_fail_only_their_own_runs(tmp_path, cli):
     assert "planted fault" in output
     assert "worker process died" in output
     assert "1 done, 0 running, 2 failed, 0 missing" in cli("status", *where)
+
+
+AS_IN_A_NOTEBOOK = """
+import sys, torch, bgflab
+
+class Last(bgflab.tasks.Task):
+    input_size = output_size = 2
+    def answer(self, inputs):
+        return inputs[:, -1:]
+
+class Table(torch.nn.Embedding):
+    def __init__(self, input_size, output_size):
+        super().__init__(input_size, output_size)
+    def forward(self, inputs):
+        return super().forward(inputs[:, -1])
+
+def descent(params):
+    return torch.optim.SGD(params, RATE)
+
+def sweep():
+    options = {"store": sys.argv[1], "workers": 1, "device": "cpu", "measure": {"sharpness": {"batches": 1}}}
+    return bgflab.sweep(Last, Table, descent, steps=50, seed=[0, 1], **options)
+
+RATE = 1.0
+first = sweep()
+assert list(first["final_test_accuracy"]) == [1, 1]
+assert sweep().equals(first)
+RATE = 0.5
+assert not set(sweep()["run_id"]) & set(first["run_id"])
+"""
+
+
+def test_a_sweep_from_python_takes_classes_that_have_no_file(tmp_path):
+    subprocess.run([sys.executable, "-c", AS_IN_A_NOTEBOOK, tmp_path], check=True, timeout=300)
+    assert len(runs.load_measurement(tmp_path, "sharpness")) == 4
+
+
+def test_a_sweep_from_python_stores_the_rest_before_it_reports_a_failure(tmp_path):
+    with pytest.raises(RuntimeError, match=r"(?s)1 of 2 runs failed.*planted fault"):
+        bgflab.sweep("PC", "rnn", ["own_parts:Faulty", "adam"], store=tmp_path, workers=1, **QUICK | ON_CPU)
+    assert list(runs.load(tmp_path)["optimizer"]) == ["adam"]
 
 
 def test_dask_survives_a_killed_worker(arguments, undisturbed, tmp_path, tmp_path_factory):

@@ -1,6 +1,8 @@
 """Measurements that a study can ask for by name."""
 
-from bgflab._checks import Registry
+from typing import Any
+
+from bgflab._checks import InputError, Registry
 from bgflab.analysis.lengths import AccuracyByLength
 from bgflab.analysis.sharpness import Sharpness
 from bgflab.analysis.spectra import GradientSpectra
@@ -9,3 +11,15 @@ from bgflab.runs.measurement import Measurement
 MEASUREMENTS = Registry[type[Measurement]]("measurement")
 for _measurement in (AccuracyByLength, Sharpness, GradientSpectra):
     MEASUREMENTS.add(_measurement.name, _measurement)
+
+
+def measurements_from(wanted: Any) -> tuple[Measurement, ...]:
+    """From a name, a list of names, or a table from names to options."""
+    if not isinstance(wanted, dict):
+        wanted = {str(name): {} for name in (wanted if isinstance(wanted, list | tuple) else [wanted])}
+    for name, options in wanted.items():
+        if not isinstance(options, dict):
+            raise InputError(
+                f"the options of a measurement go in a table of its own, such as [measure.{name}]"
+            )
+    return tuple(MEASUREMENTS.get(name).checked(options, name) for name, options in wanted.items())

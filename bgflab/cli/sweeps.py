@@ -72,40 +72,31 @@ def sweep(
     cuda_graphs: CudaGraphs = False,
 ) -> None:
     """Train a study's unfinished runs. Stop it at any time; the same command resumes it."""
-    import torch
-
     from bgflab.runs.plan import Plan
     from bgflab.runs.store import Store
     from bgflab.runs.sweep import Sweep
-    from bgflab.runs.workers import DaskWorkers, LocalWorkers, default_worker_count
-    from bgflab.training.api import checked_device
+    from bgflab.runs.workers import Placement
 
     if not (parts := re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", shard)):
         raise InputError(f"shard must look like 2/8, got {shard!r}")
     if not checkpoint_every >= 0:
         raise InputError(f"checkpoint-every must be 0 or more seconds, got {checkpoint_every}")
-    if scheduler and workers is not None:
-        raise InputError("--workers counts local processes, so it does not go with --scheduler")
-    for name, value in (("workers", workers), ("stack-size", stack_size)):
-        whole_number(name, 1 if value is None else value)
+    whole_number("stack-size", 1 if stack_size is None else stack_size)
     experiment = _experiment(study, scale, task, model, optimizer, seed)
-    if scheduler and not dry_run:
-        # The cluster's devices are not this machine's.
-        chosen = torch.device("cuda" if device.lower().startswith("cuda") else "cpu")
-    else:
-        chosen = checked_device(experiment.specs, device, cuda_graphs)
-    plan = Plan(experiment, Store(store), chosen.type, stack_size, (int(parts[1]), int(parts[2])))
-    workers = workers or default_worker_count(chosen)
+    placement = Placement.checked(
+        experiment.specs, device, workers, None if dry_run else scheduler, cuda_graphs
+    )
+    plan = Plan(experiment, Store(store), placement.device.type, stack_size, (int(parts[1]), int(parts[2])))
 
     typer.echo(_counts(plan))
     if dry_run:
-        _print_estimate(plan, chosen, workers)
+        _print_estimate(plan, placement.device, placement.count)
         return
     running = Sweep(
         plan, device, checkpoint_every=checkpoint_every, keep_weights=weights, cuda_graphs=cuda_graphs
     )
     try:
-        running.run(DaskWorkers(scheduler) if scheduler else LocalWorkers(workers, chosen))
+        running.run(placement.start_workers())
     except KeyboardInterrupt:
         typer.echo("Stopped. Finished runs are stored, and the same command resumes the rest.", err=True)
         raise typer.Exit(130) from None

@@ -1,4 +1,4 @@
-"""Stored runs: sweeps that make them, and tables that read them."""
+"""Stored runs, as tables. `bgflab.sweep` and `bgflab sweep` make them."""
 
 from bgflab.runs.files import StoreError
 from bgflab.runs.tables import load, load_history, load_measurement, load_model

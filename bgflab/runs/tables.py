@@ -41,12 +41,16 @@ def _records(path: StorePath, run_ids: str | Iterable[str] | None) -> Iterator[d
 
 def load(store: StorePath) -> pd.DataFrame:
     """One row per finished run: its id, study and scale, its results, every setting, and where it ran."""
+    return load_runs(store, None)
+
+
+def load_runs(store: StorePath, run_ids: Iterable[str] | None) -> pd.DataFrame:
     rows = [
         record["settings"]
         | record["summary"]
         | record["provenance"]
         | {key: record.get(key) for key in ("run_id", "study", "scale")}
-        for record in _records(store, None)
+        for record in _records(store, run_ids)
     ]
     table = pd.DataFrame(rows)
     table = table.reindex(columns=list(dict.fromkeys([*_LEADING, *SUMMARY, *table.columns])))

@@ -6,15 +6,19 @@ import signal
 import threading
 import time
 from abc import ABC, abstractmethod
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
 
 import cloudpickle
 import loky
 import psutil
 import torch
 
-from bgflab._checks import InputError
+from bgflab._checks import InputError, unknown, whole_number
 from bgflab.runs.job import Job, run_job
+from bgflab.training.api import checked_device
+from bgflab.training.spec import RunSpec
 
 Future = concurrent.futures.Future[Any]
 
@@ -33,7 +37,7 @@ class Workers(ABC):
         """Stop at once, without waiting for running jobs."""
 
 
-def default_worker_count(device: torch.device) -> int:
+def _default_count(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.device_count() if device.index is None else 1
     return loky.cpu_count(only_physical_cores=True)
@@ -121,3 +125,39 @@ class DaskWorkers(Workers):
     def close(self) -> None:
         self._executor.shutdown(wait=False)
         self._client.close()
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The kind of device that a sweep's stacks are cut for, and the workers to start."""
+
+    device: torch.device
+    count: int
+    scheduler: str | None
+
+    @classmethod
+    def checked(
+        cls,
+        specs: Sequence[RunSpec],
+        device: str,
+        count: int | None,
+        scheduler: str | None,
+        cuda_graphs: bool,
+    ) -> Self:
+        if scheduler is None:
+            chosen = checked_device(specs, device, cuda_graphs)
+            return cls(
+                chosen, _default_count(chosen) if count is None else whole_number("workers", count), None
+            )
+        if count is not None:
+            raise InputError("workers counts local processes, so it does not go with a scheduler")
+        # The cluster's devices are not this machine's.
+        kind = device.strip().lower().partition(":")[0]
+        if kind not in ("auto", "cpu", "cuda"):
+            raise unknown("device", device, ["auto", "cpu", "cuda"])
+        return cls(torch.device("cuda" if kind == "cuda" else "cpu"), 0, scheduler)
+
+    def start_workers(self) -> Workers:
+        return (
+            LocalWorkers(self.count, self.device) if self.scheduler is None else DaskWorkers(self.scheduler)
+        )

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from bgflab import plots, runs, tasks
 from bgflab.runs.plan import Plan
 from bgflab.runs.store import Store
+from bgflab.runs.tables import load_runs
 from bgflab.studies.quickstart import STUDY
 from bgflab.training import Run
 
@@ -43,8 +44,7 @@ def stored(store: str | Path, scale: str) -> tuple[pd.DataFrame, pd.DataFrame, p
         raise runs.StoreError(
             f"{store} lacks {len(missing)} of {len(plan.run_ids)} runs; make them with: {command}"
         )
-    results = runs.load(store)
-    results = results[results["run_id"].isin(plan.run_ids)]
+    results = load_runs(store, plan.run_ids)
     labels = results[["run_id", "optimizer", "seed"]]
     by_length = runs.load_measurement(store, "accuracy_by_length", plan.run_ids)
     return results, labels.merge(runs.load_history(store, plan.run_ids)), labels.merge(by_length)

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bgflab._checks import InputError, fold, unknown
-from bgflab.analysis import MEASUREMENTS
-from bgflab.runs.measurement import Measurement
+from bgflab.analysis import measurements_from
 from bgflab.studies.study import CUSTOM, SCALES, Scale, Study
 
 _SECTIONS = ("measure", "grid", "scale")
@@ -59,15 +58,4 @@ def _scale(content: dict[str, Any], override: dict[str, Any]) -> Scale:
         first = value[0] if isinstance(value, list) and value else value
         if isinstance(first, dict) or fold(key).startswith("measure"):
             raise unknown("section", key, _SECTIONS)
-    return Scale(complete, _measurements(merged.get("measure", [])))
-
-
-def _measurements(wanted: Any) -> tuple[Measurement, ...]:
-    if not isinstance(wanted, dict):
-        wanted = {str(name): {} for name in (wanted if isinstance(wanted, list) else [wanted])}
-    for name, options in wanted.items():
-        if not isinstance(options, dict):
-            raise InputError(
-                f"the options of a measurement go in a table of its own, such as [measure.{name}]"
-            )
-    return tuple(MEASUREMENTS.get(name).checked(options, name) for name, options in wanted.items())
+    return Scale(complete, measurements_from(merged.get("measure", [])))

@@ -28,7 +28,8 @@ class Protocol(Options):
     length_seed: int = Field(default=0, ge=0, lt=2**63)
 
 
-RESERVED_NAMES = ("task", "model", "optimizer", "device", "progress", "cuda_graphs", *Protocol.model_fields)
+_ARGUMENTS = ("device", "progress", "cuda_graphs", "store", "measure", "workers", "scheduler")
+RESERVED_NAMES = ("task", "model", "optimizer", *_ARGUMENTS, *Protocol.model_fields)
 
 
 @dataclass(frozen=True)
