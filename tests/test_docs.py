@@ -1,0 +1,41 @@
+import re
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT
+
+from bgflab import studies, tasks
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES[1:] if blocks(p, "python")], ids=lambda page: page.stem)
+def test_a_pages_examples_run_in_order(page, tmp_path):
+    script = "\n".join(blocks(page, "python"))
+    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_the_example_sweep_file_is_valid(tmp_path):
+    (tmp_path / "example.toml").write_text(*blocks(ROOT / "docs/sweeps.md", "toml"))
+    specs = studies.find(str(tmp_path / "example.toml")).at("smoke").specs
+    assert (len(specs), {spec.protocol.steps for spec in specs}) == (54, {5})
+
+
+def test_the_tasks_examples_are_right():
+    text = (ROOT / "docs/benchmark.md").read_text(encoding="utf-8")
+    examples = dict(re.findall(r"^\| `(\w+)` .* `(\S+ -> \S+)` \|$", text, re.MULTILINE))
+    assert list(examples) == tasks.names()
+    for name, example in examples.items():
+        assert tasks.get(name).render(tasks.get(name).solve(example.split()[0])) == example
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
