@@ -7,7 +7,7 @@ from helpers import QUICK, seeded, weights_of
 from torch.nn.functional import cross_entropy
 
 from bgflab import models, tasks
-from bgflab.analysis import GradientSpectra
+from bgflab.analysis import ExtremeLength, GradientSpectra
 from bgflab.analysis.sharpness import along_the_weights, noisy_loss
 from bgflab.analysis.spectra import binned_power
 from bgflab.tasks import Batch
@@ -78,6 +78,24 @@ def test_white_noise_is_flat_and_constant_coordinates_are_left_out():
     signals = torch.cat([5 + 3 * torch.randn(500, 800, generator=seeded()), torch.zeros(500, 800)], dim=1)
     assert binned_power(signals)[1].tolist() == pytest.approx([1] * 21, abs=0.15)
     assert binned_power(torch.zeros(8, 2))[1].isnan().all()
+
+
+class RightUpTo(torch.nn.Module):
+    def __init__(self, limit):
+        super().__init__()
+        self.limit = limit
+
+    def forward(self, inputs):
+        answers = inputs[:, -1] + (inputs.shape[1] > self.limit)
+        return torch.nn.functional.one_hot(answers % 3, 3).float()
+
+
+@pytest.mark.parametrize(("limit", "longest"), [(99, 100), (100, 1000), (1000, 2000), (10_000, 10_000)])
+def test_lengths_grow_only_while_the_model_holds(limit, longest):
+    table = ExtremeLength(examples=4).take(RightUpTo(limit), describe(task=own_parts.LastToken))
+    assert table["length"][-1] == longest
+    assert 41 in table["length"]
+    assert table["accuracy"] == [float(length <= limit) for length in table["length"]]
 
 
 def test_the_recorder_sees_gradients_before_filter_and_clipping():

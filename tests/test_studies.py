@@ -122,6 +122,9 @@ def test_every_study_runs_at_smoke_scale(name, tmp_path):
     table = runs.load(tmp_path)
     assert set(table["run_id"]) == set(map(run_id, experiment.specs))
     assert table["final_test_accuracy"].between(0, 1).all()
+    if name == "main_benchmark":
+        measured = table.merge(runs.load_measurement(tmp_path, "sharpness"))
+        assert set(measured["model"]) == {"rnn", "lstm", "stack_rnn", "tape_rnn"}
 
 
 def test_missing_runs_give_the_command_that_makes_them(tmp_path):

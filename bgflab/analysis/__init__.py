@@ -3,13 +3,13 @@
 from typing import Any
 
 from bgflab._checks import InputError, Registry
-from bgflab.analysis.lengths import AccuracyByLength
+from bgflab.analysis.lengths import AccuracyByLength, ExtremeLength
 from bgflab.analysis.sharpness import Sharpness
 from bgflab.analysis.spectra import GradientSpectra
 from bgflab.runs.measurement import Measurement
 
 MEASUREMENTS = Registry[type[Measurement]]("measurement")
-for _measurement in (AccuracyByLength, Sharpness, GradientSpectra):
+for _measurement in (AccuracyByLength, ExtremeLength, Sharpness, GradientSpectra):
     MEASUREMENTS.add(_measurement.name, _measurement)
 
 

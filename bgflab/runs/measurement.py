@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from torch import nn
 
 from bgflab._checks import Options
+from bgflab.models.registry import Architecture
 from bgflab.training.spec import RunSpec
 from bgflab.training.trainer import Probe, Trainer
 
@@ -23,6 +24,9 @@ class Measurement(Options):
     def key(self) -> str:
         changed = self.model_dump(exclude_defaults=True)
         return f"{self.name} {json.dumps(changed, sort_keys=True)}" if changed else self.name
+
+    def applies_to(self, architecture: Architecture) -> bool:
+        return True
 
     def check(self, spec: RunSpec) -> None:
         """Refuse a run that this cannot be taken on."""

@@ -22,9 +22,13 @@ class Experiment:
     scale: str = "custom"
 
     def __post_init__(self) -> None:
-        for measurement in self.measurements:
-            for spec in self.specs:
+        for spec in self.specs:
+            for measurement in self.measurements_for(spec):
                 measurement.check(spec)
+
+    def measurements_for(self, spec: RunSpec) -> tuple[Measurement, ...]:
+        """The same for all runs of a stack, since they share an architecture."""
+        return tuple(each for each in self.measurements if each.applies_to(spec.architecture))
 
 
 @dataclass(frozen=True)
@@ -77,13 +81,14 @@ class Plan:
         record = self.store.record(key)
         if record["summary"].get("diverged"):
             return ()
-        return tuple(each for each in self.experiment.measurements if each.key not in record["measurements"])
+        wanted = self.experiment.measurements_for(self.specs[key])
+        return tuple(each for each in wanted if each.key not in record["measurements"])
 
     def next_work(self, members: Iterable[str]) -> Work | None:
         """What to do next for these runs. A checkpointed stack is resumed with all its members."""
         lacking = {key: self.lacking(key) for key in members}
-        measurements = self.experiment.measurements
         if untrained := tuple(key for key, needs in lacking.items() if needs is None):
+            measurements = self.experiment.measurements_for(self.specs[untrained[0]])
             for label in self.store.checkpoint_labels().values():
                 fits = label["probes"] == _probe_keys(measurements) and all(
                     k in self.specs for k in label["runs"]

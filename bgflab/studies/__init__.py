@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from bgflab._checks import Registry
-from bgflab.studies import main_benchmark, quickstart
+from bgflab.studies import main_benchmark, paper_size_rnn, quickstart
 from bgflab.studies.study import Study
 from bgflab.studies.sweep_file import read_sweep_file
 
 STUDIES = Registry[Study]("study")
-for _study in (quickstart.STUDY, main_benchmark.STUDY):
+for _study in (quickstart.STUDY, main_benchmark.STUDY, paper_size_rnn.STUDY):
     STUDIES.add(_study.name, _study)
 
 

@@ -1,8 +1,9 @@
 """The paper's Table 1: 15 tasks, 8 models, Adam and BGF, 3 seeds."""
 
 from bgflab import tasks
-from bgflab.analysis.lengths import AccuracyByLength
+from bgflab.analysis.lengths import AccuracyByLength, ExtremeLength
 from bgflab.analysis.sharpness import Sharpness
+from bgflab.models.registry import Architecture
 from bgflab.studies.study import Grid, Scale, Study, smoke
 
 RECURRENT = ["rnn", "stack_rnn", "tape_rnn", "lstm"]
@@ -40,14 +41,21 @@ _LAPTOP_GRIDS: list[Grid] = [
         {"model": TRANSFORMERS, "hidden_size": 32, "num_layers": 2, "num_heads": 4, "steps": 3_000},
     )
 ]
-_MEASUREMENTS = (AccuracyByLength(), Sharpness())
-_QUICK_MEASUREMENTS = (AccuracyByLength(lengths=(5, 8), examples=16), Sharpness(batches=1, draws=1))
+
+
+class _RecurrentSharpness(Sharpness):
+    def applies_to(self, architecture: Architecture) -> bool:
+        return architecture.name in RECURRENT
+
+
+MEASUREMENTS = (ExtremeLength(), _RecurrentSharpness())
+QUICK_MEASUREMENTS = (AccuracyByLength(lengths=(5, 8), examples=16), _RecurrentSharpness(batches=1, draws=1))
 
 STUDY = Study(
     "main_benchmark",
     {
-        "smoke": Scale(smoke(_LAPTOP_GRIDS), _QUICK_MEASUREMENTS),
-        "laptop": Scale(_LAPTOP_GRIDS, _MEASUREMENTS),
-        "paper": Scale(_paper_grids(), _MEASUREMENTS),
+        "smoke": Scale(smoke(_LAPTOP_GRIDS), QUICK_MEASUREMENTS),
+        "laptop": Scale(_LAPTOP_GRIDS, MEASUREMENTS),
+        "paper": Scale(_paper_grids(), MEASUREMENTS),
     },
 )
