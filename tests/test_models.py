@@ -81,8 +81,8 @@ def test_every_model_reads_every_task(name, task_name):
 
 def test_computation_tokens_sit_between_input_and_blanks():
     inputs = torch.tensor([[1, 0]])
-    assert models.build("rnn", "RS").padded(inputs).tolist() == [[1, 0, 2, 2]]
-    assert models.build("rnn", "RS", computation_steps=2).padded(inputs).tolist() == [
+    assert models.build("rnn", "RS").channels(inputs)[0].tolist() == [[1, 0, 2, 2]]
+    assert models.build("rnn", "RS", computation_steps=2).channels(inputs)[0].tolist() == [
         [1, 0, 2, 2, 2, 2, 3, 3]
     ]
 

@@ -35,11 +35,13 @@ def test_every_setting_changes_the_id(part):
     settings = describe(task="MD", **part).settings
     ids = [run_id(describe(**settings))]
     for name, value in settings.items():
-        if name not in ("task", "model", "optimizer"):
+        if name not in ("task", "model", "optimizer", "confound", "confound_rate"):
             other = (
                 {bool: True, type(None): 0.5, str: "test", float: 0.321}.get(type(value)) or 2 * value or 1
             )
             ids.append(run_id(describe(**settings | {name: other})))
+    for confound, rate in (("length", 0), ("length", 0.5), ("label_cue", 0.5)):
+        ids.append(run_id(describe(**settings | {"confound": confound, "confound_rate": rate})))
     assert len(set(ids)) == len(ids)
 
 
@@ -66,6 +68,7 @@ def test_a_format_1_store_opens_and_its_checkpoint_resumes(tmp_path):
         runs.load_measurement(store, "accuracy_by_length")["loss"][1], rel=1e-4
     )
     assert len(runs.load_history(store)) == 3
+    assert row.confound_rate == 0
 
     plans = [plan_for(path, hidden_size=4, window=3, seed=1) for path in (store, tmp_path / "fresh")]
     assert plans[0].next_work(plans[0].run_ids).checkpoint_step == 7

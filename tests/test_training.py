@@ -60,6 +60,8 @@ def test_defaults_are_the_papers():
         "max_grad_norm": 1,
         "seed": 0,
         "length_seed": 0,
+        "confound": None,
+        "confound_rate": 0,
     }
 
 

@@ -31,7 +31,9 @@ class Sharpness(Measurement):
         lengths = torch.randint(1, protocol.train_length + 1, (self.batches,), generator=source).tolist()
         batches = [
             moved(
-                sample_per_run(spec.task, protocol.batch_size, n, [protocol.seed], Stream.MEASUREMENT, i),
+                sample_per_run(
+                    spec.training_task, protocol.batch_size, n, [protocol.seed], Stream.MEASUREMENT, i
+                ),
                 device,
             )
             for i, n in enumerate(lengths)

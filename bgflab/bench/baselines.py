@@ -13,7 +13,7 @@ class _Library(nn.Module):
 
     def __init__(self, ours: Any, settings: dict[str, Any]) -> None:
         super().__init__()
-        self.padded, self.task, self.vocabulary_size = ours.padded, ours.task, ours.vocabulary_size
+        self.one_hot, self.task, self.vocabulary_size = ours.one_hot, ours.task, ours.vocabulary_size
         width = settings["hidden_size"]
         self.body: nn.Module
         if settings["model"] == "rnn":
@@ -26,7 +26,7 @@ class _Library(nn.Module):
         self.readout = nn.Linear(width, self.task.output_size)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        output = self.body(nn.functional.one_hot(self.padded(inputs), self.vocabulary_size).float())
+        output = self.body(self.one_hot(inputs).float())
         answers = slice(-self.task.output_length(inputs.shape[1]), None)
         return self.readout(output[0][:, answers].relu() if isinstance(output, tuple) else output[:, answers])
 

@@ -1,5 +1,6 @@
 """What the models share: how the input is laid out, and how weights start."""
 
+import functools
 import math
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from bgflab._checks import InputError, Options
 from bgflab.tasks import Task
+from bgflab.tasks.confounds import symbols_and_cues
 
 Size = Annotated[int, Field(ge=1, le=65_536)]
 
@@ -52,13 +54,16 @@ class SequenceModel(nn.Module):
         super().__init__()
         self.task = task
         self.computation_steps = options.computation_steps
-        self.vocabulary_size = task.input_size + 1 + (options.computation_steps > 0)
+        symbols, cues = symbols_and_cues(task)
+        self.cue_channels = slice(symbols, symbols + cues)
+        self.has_cue = cues > 0
+        self.vocabulary_size = symbols + cues + 1 + (options.computation_steps > 0)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Logits (B, m, classes) for tokens (B, n)."""
         self._check(inputs)
         length = inputs.shape[1]
-        tokens = nn.functional.one_hot(self.padded(inputs.long()), self.vocabulary_size)
+        tokens = self.one_hot(inputs.long())
         features = self.features(tokens.to(self.readout.weight.dtype), length)
         return self.readout(features[:, -self.task.output_length(length) :])
 
@@ -73,14 +78,25 @@ class SequenceModel(nn.Module):
     def padded_length(self, input_length: int) -> int:
         return input_length * (1 + self.computation_steps) + self.task.output_length(input_length)
 
-    def padded(self, inputs: Tensor) -> Tensor:
-        """The whole token sequence (..., T) that the model reads."""
-        length = inputs.shape[-1]
+    def channels(self, inputs: Tensor) -> list[Tensor]:
+        """The input channel that is on at each position (..., T), and the cue's, which is -1 for none."""
+        length, first_cue = inputs.shape[-1], self.cue_channels.start
         tokens = inputs.new_full((*inputs.shape[:-1], self.padded_length(length)), self.vocabulary_size - 1)
-        tokens[..., :length] = inputs
+        tokens[..., :length] = inputs % first_cue if self.has_cue else inputs
         if self.computation_steps:
-            tokens[..., length : length * (1 + self.computation_steps)] = self.task.input_size
-        return tokens
+            tokens[..., length : length * (1 + self.computation_steps)] = self.cue_channels.stop
+        if not self.has_cue:
+            return [tokens]
+        cues = torch.full_like(tokens, -1)
+        cues[..., :length] = torch.where(inputs >= first_cue, first_cue + inputs // first_cue - 1, -1)
+        return [tokens, cues]
+
+    def one_hot(self, inputs: Tensor) -> Tensor:
+        """The whole sequence that the model reads: (..., T, vocabulary), with a second 1 for any cue."""
+        vocabulary = torch.arange(self.vocabulary_size, device=inputs.device)
+        return functools.reduce(
+            torch.logical_or, [on[..., None] == vocabulary for on in self.channels(inputs)]
+        )
 
     def _check(self, inputs: Tensor) -> None:
         if not isinstance(inputs, Tensor) or inputs.is_floating_point():

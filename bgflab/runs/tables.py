@@ -13,10 +13,12 @@ from bgflab.runs.files import StoreError
 from bgflab.runs.store import Store
 from bgflab.training.grid import describe
 from bgflab.training.result import CURVES, SUMMARY
+from bgflab.training.spec import Protocol
 
 StorePath = str | os.PathLike[str]
 
 _LEADING = ("run_id", "study", "scale", "task", "model", "hidden_size", "optimizer", "seed", "steps")
+_DEFAULTS = dict(Protocol())
 _NULLABLE = (
     "final_test_accuracy",
     "best_test_accuracy",
@@ -39,6 +41,12 @@ def _records(path: StorePath, run_ids: str | Iterable[str] | None) -> Iterator[d
         yield store.record(run_id)
 
 
+def _complete_settings(record: dict[str, Any]) -> dict[str, Any]:
+    """A run stored before a setting existed had its default."""
+    settings = record["settings"]
+    return settings | {name: value for name, value in _DEFAULTS.items() if name not in settings}
+
+
 def load(store: StorePath) -> pd.DataFrame:
     """One row per finished run: its id, study and scale, its results, every setting, and where it ran."""
     return load_runs(store, None)
@@ -46,7 +54,7 @@ def load(store: StorePath) -> pd.DataFrame:
 
 def load_runs(store: StorePath, run_ids: Iterable[str] | None) -> pd.DataFrame:
     rows = [
-        record["settings"]
+        _complete_settings(record)
         | record["summary"]
         | record["provenance"]
         | {key: record.get(key) for key in ("run_id", "study", "scale")}
@@ -101,7 +109,8 @@ def load_model(store: StorePath, run_id: str, *, task: Any = None, model: Any = 
     A store never causes code to be imported, so for a run of your own task or model, pass that here too.
     """
     (record,) = _records(store, run_id)
-    settings = {key: record["settings"][key] for key in ("task", "model", *record["model_settings"])}
+    stored = _complete_settings(record)
+    settings = {key: stored[key] for key in ("task", "model", "confound", *record["model_settings"])}
     for role, given in (("task", task), ("model", model)):
         if given is not None:
             settings[role] = given

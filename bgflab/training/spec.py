@@ -1,14 +1,15 @@
 """The validated, frozen description of one run."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 from torch import nn
 
-from bgflab._checks import Component, Options
+from bgflab._checks import Component, Options, fold
 from bgflab.models.registry import Architecture
 from bgflab.tasks import Task
+from bgflab.tasks.confounds import LabelCue, LengthConfound
 from bgflab.training.methods import Method
 from bgflab.training.randomness import Stream, generator
 
@@ -26,6 +27,19 @@ class Protocol(Options):
     max_grad_norm: float | None = Field(default=1.0, gt=0)
     seed: int = Field(default=0, ge=0, lt=2**63)
     length_seed: int = Field(default=0, ge=0, lt=2**63)
+    confound: Literal["label_cue", "length"] | None = None
+    confound_rate: float = Field(default=0.0, ge=0, le=1)
+
+    @field_validator("confound", mode="before")
+    @classmethod
+    def _accept_any_spelling(cls, value: Any) -> Any:
+        return {"labelcue": "label_cue", "length": "length"}.get(fold(str(value)), value)
+
+    @model_validator(mode="after")
+    def _require_a_confound_for_a_rate(self) -> Self:
+        if self.confound_rate and self.confound is None:
+            raise ValueError("confound_rate needs a confound, 'label_cue' or 'length'")
+        return self
 
 
 _ARGUMENTS = ("device", "progress", "cuda_graphs", "store", "measure", "workers", "scheduler")
@@ -34,13 +48,30 @@ RESERVED_NAMES = ("task", "model", "optimizer", *_ARGUMENTS, *Protocol.model_fie
 
 @dataclass(frozen=True)
 class RunSpec:
-    task: Task
+    plain_task: Task
     architecture: Architecture
     model_options: Options
     method: Method
     method_options: Options
     protocol: Protocol
     task_fingerprint: str = field(default="", compare=False)
+
+    @property
+    def task(self) -> Task:
+        """What the model is built for and tested on. A cue says nothing here."""
+        return LabelCue(self.plain_task, 0) if self.protocol.confound == "label_cue" else self.plain_task
+
+    @property
+    def training_task(self) -> Task:
+        protocol = self.protocol
+        if protocol.confound == "label_cue":
+            return LabelCue(self.plain_task, protocol.confound_rate)
+        if protocol.confound == "length":
+            return LengthConfound(self.plain_task, protocol.confound_rate, protocol.train_length)
+        return self.plain_task
+
+    def __post_init__(self) -> None:
+        _ = self.training_task  # Refuses a confound that does not fit the task.
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 import torch
 
-from bgflab.tasks import Batch
+from bgflab.tasks import Batch, Task
 from bgflab.training.data import TrainingData, moved, sample_per_run
 from bgflab.training.randomness import Stream
 from bgflab.training.result import CURVES, Run
@@ -42,7 +42,7 @@ class Trainer:
 
     def __init__(self, specs: Sequence[RunSpec], device: torch.device, cuda_graphs: bool = False) -> None:
         self.specs, self.device = specs, device
-        self.task, self.protocol = specs[0].task, specs[0].protocol
+        self.task, self.protocol = specs[0].training_task, specs[0].protocol
         self.seeds = [spec.protocol.seed for spec in specs]
         models = [spec.build_model().to(device) for spec in specs]
         self.stack = stack_of(models, self.seeds, self.task.output_size, cuda_graphs)
@@ -52,7 +52,7 @@ class Trainer:
         self.data = TrainingData(
             self.task, self.seeds, self.protocol.batch_size, self.lengths, self.protocol.length_seed, device
         )
-        self._test = self._examples(self.protocol.test_examples, self.protocol.test_length)
+        self._test = self._examples(specs[0].task, self.protocol.test_examples, self.protocol.test_length)
 
         self.step = 0
         self.seconds = 0.0
@@ -86,7 +86,9 @@ class Trainer:
     @torch.no_grad()
     def results(self) -> list[Run]:
         with self.updater.final_weights():
-            batches = (self._examples(EXAMPLES_PER_TRAINING_LENGTH, length) for length in self.lengths)
+            batches = (
+                self._examples(self.task, EXAMPLES_PER_TRAINING_LENGTH, length) for length in self.lengths
+            )
             train_accuracy = (
                 torch.stack([self.stack.score(batch)[1] for batch in batches]).mean(dim=0).tolist()
             )
@@ -131,8 +133,8 @@ class Trainer:
         for name, probe in self.probes.items():
             probe.load_state_dict(state["probes"][name])
 
-    def _examples(self, count: int, length: int) -> Batch:
-        return moved(sample_per_run(self.task, count, length, self.seeds, Stream.EVALUATION), self.device)
+    def _examples(self, task: Task, count: int, length: int) -> Batch:
+        return moved(sample_per_run(task, count, length, self.seeds, Stream.EVALUATION), self.device)
 
     def _evaluate(self) -> None:
         self.updater.end_interval()

@@ -13,9 +13,12 @@ _tanh_backward = torch.ops.aten.tanh_backward.grad_input
 class FastRNN(Recurrence):
     def matrices(self, weights: Weights) -> list[Tensor]:
         token, read = weights["cell.input.weight"].split([self.model.vocabulary_size, self.read_size], dim=2)
-        # Exactly one token is present at each step, so its column can carry the biases.
         bias = weights["cell.input.bias"] + weights["cell.recurrent.bias"]
-        return [torch.cat([weights["cell.recurrent.weight"], read, token + bias[..., None]], dim=2)]
+        return [
+            torch.cat(
+                [weights["cell.recurrent.weight"], read, self.with_token_bias(token, bias[..., None])], dim=2
+            )
+        ]
 
     def step(self, t: int) -> None:
         torch.clamp_min(self.core(self.state[t]), 0, out=self.hidden[t + 1])
@@ -41,7 +44,8 @@ class FastLSTM(Recurrence):
         shift, scale = token.new_zeros(4 * size, 1), token.new_ones(4 * size, 1)
         shift[2 * size : 3 * size] = 1
         scale[size : 2 * size] = 2
-        return [torch.cat([hidden, token + (weights["gates.bias"][..., None] + shift)], dim=2).mul_(scale)]
+        token = self.with_token_bias(token, weights["gates.bias"][..., None] + shift)
+        return [torch.cat([hidden, token], dim=2).mul_(scale)]
 
     def start(self, input_length: int) -> None:
         shape = (self.runs, self.hidden_size, self.batch_size)

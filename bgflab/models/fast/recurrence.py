@@ -5,6 +5,7 @@ One step's state is [1; h; what was read from memory; one-hot token]. A single p
 token look-up, the recurrent layer and the biases, and the leading 1 gives layers that read h their bias.
 """
 
+import functools
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -141,6 +142,14 @@ class Recurrence(FastPath):
             logits = self.forward(inputs, matrices, keep_history=False)
         return logits.permute(1, 3, 0, 2)
 
+    def with_token_bias(self, token: Tensor, bias: Tensor) -> Tensor:
+        """Exactly one token is on at each step, a cue aside, so the tokens' columns can carry the bias."""
+        if not self.model.has_cue:
+            return token + bias
+        is_token = token.new_ones(token.shape[2])
+        is_token[self.model.cue_channels] = 0
+        return token + bias * is_token
+
     def history(self, name: str, *shape: int, like: Tensor | None = None) -> Tensor:
         """A buffer with one slot per time step, or with two slots used in turn when evaluating."""
         return self.scratch.take(name, self.core.weight if like is None else like, self._slots, *shape)
@@ -150,10 +159,12 @@ class Recurrence(FastPath):
 
     def forward(self, inputs: Tensor, matrices: Sequence[Tensor], keep_history: bool) -> Tensor:
         self.runs, self.batch_size, input_length = inputs.shape
-        tokens = self.model.padded(inputs).permute(2, 0, 1).contiguous()
+        channels = [on.permute(2, 0, 1).contiguous() for on in self.model.channels(inputs)]
         vocabulary = torch.arange(self.model.vocabulary_size, device=inputs.device)
-        one_hot = tokens[:, :, None] == vocabulary[:, None]
-        self.steps = len(tokens)
+        one_hot = functools.reduce(
+            torch.logical_or, [on[:, :, None] == vocabulary[:, None] for on in channels]
+        )
+        self.steps = len(one_hot)
         self._slots = self.steps + 1 if keep_history else 2
         self._first_answer = self.steps - self.model.task.output_length(input_length)
 

@@ -69,7 +69,7 @@ class FastTransformer(FastPath):
     def logits(self, weights: Weights, inputs: Tensor, noise: Sequence[Tensor] = ()) -> Tensor:
         runs, batch_size, length = inputs.shape
         answers, masks = self.model.task.output_length(length), iter(noise)
-        h = self._embedded(weights, self.model.padded(inputs), masks)
+        h = self._embedded(weights, self.model.one_hot(inputs), masks)
         for index in range(self.depth):
             layer, context = f"layers.{index}", h
             if index == self.depth - 1:
@@ -80,14 +80,13 @@ class FastTransformer(FastPath):
             h = _norm(_residual(h, update, masks), weights, f"{layer}.feed_forward_norm")
         return _linear(h, weights, "readout").view(runs, batch_size, answers, -1)
 
-    def _embedded(self, weights: Weights, tokens: Tensor, masks: Iterator[Tensor]) -> Tensor:
+    def _embedded(self, weights: Weights, one_hot: Tensor, masks: Iterator[Tensor]) -> Tensor:
         table = weights["embedding.weight"].mT * math.sqrt(self.width)
-        one_hot = tokens.flatten(1)[..., None] == torch.arange(table.shape[1], device=tokens.device)
-        h = torch.bmm(one_hot.to(table.dtype), table)
+        h = torch.bmm(one_hot.flatten(1, 2).to(table.dtype), table)
         if self.model.encoding != "sincos":
             return h
-        countdown = torch.arange(tokens.shape[2], 0, -1, device=h.device)
-        h = (h.view(*tokens.shape, -1) + sinusoids(countdown, self.width, h.dtype)).flatten(1, 2)
+        countdown = torch.arange(one_hot.shape[2], 0, -1, device=h.device)
+        h = (h.view(*one_hot.shape[:3], -1) + sinusoids(countdown, self.width, h.dtype)).flatten(1, 2)
         mask = next(masks, None)
         return h if mask is None else h * mask
 

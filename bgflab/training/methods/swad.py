@@ -38,12 +38,12 @@ class StackedSWAD(StackedAdam):
         super().__init__(stack, specs)
         protocol = specs[0].protocol
         if self.options[0].validate_on == "train":
+            task = specs[0].training_task
             sizes = [(EXAMPLES_PER_TRAINING_LENGTH, n) for n in range(1, protocol.train_length + 1)]
         else:
-            sizes = [(protocol.test_examples, protocol.test_length)]
+            task, sizes = specs[0].task, [(protocol.test_examples, protocol.test_length)]
         self._validation = [
-            moved(sample_per_run(specs[0].task, *size, stack.seeds, Stream.VALIDATION), stack.device)
-            for size in sizes
+            moved(sample_per_run(task, *size, stack.seeds, Stream.VALIDATION), stack.device) for size in sizes
         ]
         self._states = [
             _valley.new_state(row, each.ring_size)
