@@ -30,7 +30,7 @@ def test_a_fresh_install_runs_the_demo(source, tmp_path):
     package = next(tmp_path.glob("*.whl")) if source == "wheel" else f"git+{ROOT.as_uri()}"
     run(sys.executable, "-m", "venv", "env")
     run(tmp_path / "env/bin/pip", "install", "--quiet", "--constraint", ROOT / "constraints.txt", package)
-    adam, bgf = map(int, re.findall(r"(\d) of 4 seeds", run(tmp_path / "env/bin/bgflab", "demo")))
+    adam, bgf = map(int, re.findall(r"(\d) of 6 seeds", run(tmp_path / "env/bin/bgflab", "demo")))
     assert bgf > adam
     assert (tmp_path / "bgflab_demo.png").stat().st_size > 10_000
 

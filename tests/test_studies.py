@@ -1,6 +1,7 @@
 import codecs
 from collections import Counter
 
+import pandas as pd
 import pytest
 from helpers import ROOT, sweep_here
 
@@ -125,6 +126,14 @@ def test_every_study_runs_at_smoke_scale(name, tmp_path):
     if name == "main_benchmark":
         measured = table.merge(runs.load_measurement(tmp_path, "sharpness"))
         assert set(measured["model"]) == {"rnn", "lstm", "stack_rnn", "tape_rnn"}
+
+
+def test_success_counts_and_their_intervals():
+    results = pd.DataFrame({"optimizer": ["a"] * 10 + ["b"] * 10, "seed": 0, "best_test_accuracy": 0.9})
+    counts = headline.success_counts(results.assign(final_test_accuracy=[0.89] * 10 + [1] * 10))
+    bound = 0.025 ** (1 / 10)
+    assert counts.loc["a"].tolist() == pytest.approx([10, 0, 10, 0, 1 - bound])
+    assert counts.loc["b"].tolist() == pytest.approx([10, 10, 10, bound, 1])
 
 
 def test_missing_runs_give_the_command_that_makes_them(tmp_path):

@@ -12,8 +12,8 @@ from bgflab.cli.arguments import CudaGraphs, Device, require_writable, settings_
 
 def demo(
     output: Annotated[Path, typer.Option(help="Where to save the figure.")] = Path("bgflab_demo.png"),
-    seeds: Annotated[int, typer.Option(help="Seeds per optimizer, counted from 0.")] = 4,
-    steps: Annotated[int | None, typer.Option(help="Training steps, if not the demo's 4,000.")] = None,
+    seeds: Annotated[int, typer.Option(help="Seeds per optimizer, counted from 0.")] = 6,
+    steps: Annotated[int | None, typer.Option(help="Training steps, if not the demo's 8,000.")] = None,
     device: Device = "auto",
 ) -> None:
     """Train RNNs on Missing Duplicate with Adam and with BGF, and plot both."""
@@ -36,7 +36,7 @@ def demo(
     typer.echo(task.render(task.sample(3, 12, torch.Generator().manual_seed(0))))
     typer.echo(
         f"\nTraining {2 * seeds} RNNs on lengths 1 to 40 for {settings['steps']:,} steps.\nThis is a "
-        f"reduced size: hidden {settings['hidden_size']} and batch {settings['batch_size']}, half "
+        f"reduced size: hidden {settings['hidden_size']} and batch {settings['batch_size']}, a quarter of "
         "the paper's.\n"
     )
     results, curves = headline.as_tables(train_many(**settings, device=chosen))

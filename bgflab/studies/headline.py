@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
+from scipy.stats import binomtest
 
 from bgflab import plots, runs, tasks
 from bgflab.runs.plan import Plan
@@ -18,13 +19,19 @@ SOLVED = 0.9
 
 
 def success_counts(results: pd.DataFrame) -> pd.DataFrame:
-    """Per optimizer, how many seeds are at 90% on the test length: at the last step, and at any."""
+    """Per optimizer, how many seeds are at 90% on the test length: at the last step, and at any.
+
+    `low` and `high` bound the last step's success rate with 95% confidence (Clopper and Pearson).
+    """
     marked = results.assign(
         last=results["final_test_accuracy"] >= SOLVED, best=results["best_test_accuracy"] >= SOLVED
     )
-    return marked.groupby("optimizer").agg(
+    counts = marked.groupby("optimizer").agg(
         seeds=("seed", "size"), solved_at_last_step=("last", "sum"), solved_at_best_step=("best", "sum")
     )
+    pairs = zip(counts["solved_at_last_step"], counts["seeds"], strict=True)
+    counts[["low", "high"]] = [tuple(binomtest(solved, seeds).proportion_ci()) for solved, seeds in pairs]
+    return counts
 
 
 def as_tables(live: Sequence[Run]) -> tuple[pd.DataFrame, pd.DataFrame]:

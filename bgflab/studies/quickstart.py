@@ -7,8 +7,9 @@ from bgflab.studies.study import Scale, Study, smoke
 
 _HEADLINE = {"task": "missing_duplicate", "model": "rnn", "optimizer": ["adam", "bgf"], "balance": 0.2}
 
-# The paper's learning rate and balance, at half its width and batch size. Chosen on seeds 100 to 105.
-DEMO: dict[str, Any] = _HEADLINE | {"hidden_size": 128, "batch_size": 64, "steps": 4_000}
+# The paper's learning rate and the highest balance it tries, at a quarter of its width and batch size.
+# Chosen on seeds 100 to 111.
+DEMO: dict[str, Any] = _HEADLINE | {"hidden_size": 64, "batch_size": 32, "steps": 8_000, "balance": 0.3}
 
 _MEASUREMENTS = (AccuracyByLength(lengths=(10, 20, 40, 41, 50, 70, 100, 200, 500, 1000)),)
 
@@ -16,7 +17,7 @@ STUDY = Study(
     "quickstart",
     {
         "smoke": Scale(smoke([DEMO]), (AccuracyByLength(lengths=(5, 8), examples=16),)),
-        "laptop": Scale([DEMO | {"seed": range(20)}], _MEASUREMENTS),
+        "laptop": Scale([DEMO | {"seed": range(24)}], _MEASUREMENTS),
         "paper": Scale([_HEADLINE | {"steps": 4_500, "seed": range(10)}], _MEASUREMENTS),
     },
 )
