@@ -27,7 +27,7 @@ def test_a_diverged_run_fails_the_command(cli):
 
 def test_demo_reports_every_seed_and_saves_the_figure(cli, tmp_path):
     output = cli("demo", "--steps", 20, "--seeds", 2, "--output", tmp_path / "demo.png")
-    assert output.count("0 of 2 seeds") == 2
+    assert output.count(" 0 of 2 seeds") == 2
     assert "reduced" in output
     assert matplotlib.image.imread(tmp_path / "demo.png").std() > 0
 

@@ -6,6 +6,7 @@ import pytest
 from helpers import ROOT
 
 from bgflab import studies, tasks
+from bgflab.studies import headline
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -19,6 +20,15 @@ def test_a_pages_examples_run_in_order(page, tmp_path):
     script = "\n".join(blocks(page, "python"))
     result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+
+
+def test_the_readme_counts_the_stored_successes():
+    text = PAGES[0].read_text(encoding="utf-8")
+    for scale in ("paper", "laptop"):
+        results = headline.stored(ROOT / "data/results", scale)[0]
+        counts = headline.success_counts(results).itertuples()
+        cells = [f"{results['steps'][0]:,}", *(f"{row.solved_at_last_step} of {row.seeds}" for row in counts)]
+        assert " | ".join(cells) in text
 
 
 def test_the_example_sweep_file_is_valid(tmp_path):

@@ -42,13 +42,10 @@ def demo(
     results, curves = headline.as_tables(train_many(**settings, device=chosen))
 
     typer.echo(f"Accuracy at length 100 at the last step (chance is {task.chance:.0%}):")
-    for name, counts in headline.success_counts(results).iterrows():
-        accuracies = " ".join(
-            f"{a:4.0%}" for a in results["final_test_accuracy"][results["optimizer"] == name]
-        )
-        typer.echo(
-            f"  {name:<5}{accuracies}   {counts['solved_at_last_step']} of {seeds} seeds at 90% or more"
-        )
+    for name, solved in headline.success_counts(results)["solved_at_last_step"].items():
+        scores = results["final_test_accuracy"][results["optimizer"] == name]
+        shown = " ".join(f"{score:4.0%}" for score in scores)
+        typer.echo(f"  {name:<5}{shown}   {solved} of {seeds} seeds at 90% or more")
     headline.figure(results, curves, "laptop").savefig(output, dpi=150)
     typer.echo(f"\nSaved {output}")
 

@@ -2,14 +2,15 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 
 from bgflab._checks import InputError
-from bgflab.training.devices import choose_device
+from bgflab.training.devices import choose_device, single_threaded
 from bgflab.training.grid import DEFAULT_MODEL, DEFAULT_OPTIMIZER, describe, describe_grid
-from bgflab.training.packing import pack, require_room
+from bgflab.training.packing import gains_from_threads, pack, require_room
 from bgflab.training.progress import progress_bar
 from bgflab.training.result import Run
 from bgflab.training.spec import RunSpec
@@ -75,18 +76,22 @@ def train_specs(
     finished: dict[RunSpec, Run] = {}
     with progress_bar(sum(stack[0].protocol.steps for stack in stacks), progress, unit="step") as bar:
         for stack in stacks:
-            trainer = Trainer(stack, chosen, cuda_graphs)
-            while not trainer.is_done:
-                trainer.advance()
-                if trainer.step % trainer.protocol.eval_every == 0:
-                    latest = " ".join(f"{history[-1][-1]:.2f}" for history in trainer.histories if history)
-                    bar.set_postfix_str(f"test accuracy {latest}", refresh=False)
-                bar.update()
-            bar.update(trainer.protocol.steps - trainer.step)
-            finished.update(zip(stack, trainer.results(), strict=True))
+            with nullcontext() if gains_from_threads(stack) else single_threaded():
+                finished.update(zip(stack, _finish(Trainer(stack, chosen, cuda_graphs), bar), strict=True))
     for spec, run in finished.items():
         if run.diverged:
             warnings.warn(
                 f"{spec} diverged at step {run.diverged_at}; try a lower lr", RuntimeWarning, stacklevel=3
             )
     return [finished[spec] for spec in specs]
+
+
+def _finish(trainer: Trainer, bar: Any) -> list[Run]:
+    while not trainer.is_done:
+        trainer.advance()
+        if trainer.step % trainer.protocol.eval_every == 0:
+            latest = " ".join(f"{history[-1][-1]:.2f}" for history in trainer.histories if history)
+            bar.set_postfix_str(f"test accuracy {latest}", refresh=False)
+        bar.update()
+    bar.update(trainer.protocol.steps - trainer.step)
+    return trainer.results()

@@ -1,7 +1,7 @@
 """Decides which runs train together, and refuses runs that cannot fit in memory."""
 
 import functools
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -77,6 +77,11 @@ def cost(spec: RunSpec) -> Cost:
 def effort_per_step(spec: RunSpec) -> float:
     """Roughly proportional to time: the arithmetic, and an allowance for everything else."""
     return cost(spec).multiplications + 1e6
+
+
+def gains_from_threads(stack: Sequence[RunSpec]) -> bool:
+    """For a small stack, more CPU threads only wait for each other, and very long on a busy machine."""
+    return stack[0].has_own_parts or sum(cost(spec).multiplications for spec in stack) > 5e7
 
 
 def require_room(specs: Iterable[RunSpec], device: torch.device) -> None:
