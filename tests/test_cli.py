@@ -48,6 +48,9 @@ def test_filters_dry_run_and_status(cli, tmp_path):
     assert set(runs.load(tmp_path / "store")["model"]) == {"rnn", "transformer_relative"}
     assert not (tmp_path / "store" / "weights").exists()
     assert "240 runs; 8 done, 0 running, 0 failed, 232 missing" in cli("status", *where)
+    assert cli("status", *where[1:], "--task", "PC").startswith(
+        "main_benchmark at smoke scale: 16 runs; 4 done"
+    )
 
 
 def test_bench_times_every_task(cli):

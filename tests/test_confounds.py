@@ -1,3 +1,4 @@
+import own_parts
 import pytest
 import torch
 from helpers import ON_CPU, QUICK, plan_for, seeded, sweep_here, tiny
@@ -6,7 +7,7 @@ import bgflab
 from bgflab import models, runs, tasks
 from bgflab.models.registry import fast_path
 from bgflab.tasks.confounds import LabelCue, LengthConfound
-from bgflab.training.grid import describe
+from bgflab.training.grid import describe, describe_grid
 
 ONE_ANSWER = [name for name in tasks.names() if tasks.get(name).output_length(40) == 1]
 
@@ -78,6 +79,22 @@ def test_a_perfect_shortcut_is_learned_and_fails_at_test(confound):
     assert run.final_test_accuracy < 0.4
 
 
+@pytest.mark.parametrize("model", ["rnn", own_parts.GRU])
+def test_evaluate_gives_a_cued_model_its_cue(model):
+    settings = QUICK | ON_CPU | {"test_examples": 500, "confound": "label_cue", "confound_rate": 1}
+    run = bgflab.train("PC", model, **settings)
+    for task in (None, "PC"):
+        assert (
+            bgflab.evaluate(run.model, 9, task=task, examples=500)["accuracy"][0] == run.final_test_accuracy
+        )
+
+
+def test_a_grid_can_hold_its_clean_control():
+    specs = describe_grid(task="PC", confound=[None, "length"], confound_rate=[0.5, 0.9])
+    found = [(spec.protocol.confound, spec.protocol.confound_rate) for spec in specs]
+    assert found == [(None, 0), ("length", 0.5), ("length", 0.9)]
+
+
 def test_a_cued_model_comes_back_from_a_store(tmp_path):
     sweep_here(plan_for(tmp_path, task="RS", hidden_size=8, confound="label_cue", confound_rate=0.9))
     (row,) = runs.load(tmp_path).itertuples()
@@ -88,9 +105,10 @@ def test_a_cued_model_comes_back_from_a_store(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"task": "DS", "confound": "label_cue"}, "longer than its inputs"),
-        ({"task": "RS", "confound": "length"}, "one-token answers"),
+        ({"task": "DS", "confound": "label_cue", "confound_rate": 1}, "longer than its inputs"),
+        ({"task": "RS", "confound": "length", "confound_rate": 1}, "one-token answers"),
         ({"task": "PC", "confound_rate": 0.9}, "needs a confound"),
+        ({"task": "PC", "confound": "length"}, "needs a confound_rate"),
         ({"task": "PC", "confound": "cue"}, "'label_cue' or 'length'"),
         ({"task": "PC", "confound": "length", "confound_rate": 80}, "confound_rate should be less"),
     ],

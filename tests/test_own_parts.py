@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import importlib
 import sys
@@ -195,6 +196,70 @@ def test_a_constant_in_another_module_counts_towards_the_id(imports, tmp_path, m
     assert len(ids) == 2
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "@functools.cache\ndef rate(): return 0.1",
+        "RATES = types.MappingProxyType({'a': 0.1})\ndef rate(): return RATES['a']",
+        "def rate(): return rate.value\nrate.value = 0.1",
+        "f = functools.singledispatch(abs)\nf.register(int, lambda _: 0.1)\ndef rate(): return f(1)",
+        "cfg = types.ModuleType('cfg')\ncfg.A = 0.1\ndef rate(c=cfg): return getattr(c, 'A')",
+    ],
+)
+def test_indirect_constants_count_towards_the_id(source):
+    def identify(text):
+        namespace = {"__name__": "__main__"}
+        exec(
+            f"import functools, types, torch\n{text}\nmake = lambda p: torch.optim.SGD(p, rate())", namespace
+        )
+        return run_id(describe(task="PC", optimizer=namespace["make"]))
+
+    assert identify(source) == identify(source) != identify(source.replace("0.1", "0.2"))
+
+
+def test_a_partials_settings_show_in_its_name():
+    spec = describe(task="PC", optimizer=functools.partial(torch.optim.SGD, lr=0.5))
+    assert spec.settings["optimizer"].endswith("SGD(lr=0.5)")
+
+
+def test_modes_reach_an_optimizer_behind_bgf():
+    calls = []
+
+    class TwoModes(torch.optim.SGD):
+        def train(self):
+            calls.append("train")
+
+        def eval(self):
+            calls.append("eval")
+
+    train(hidden_size=4, optimizer=lambda params: optim.BGFWrapper(TwoModes(params)))
+    assert calls[:3] == ["train", "eval", "train"]
+    assert not hasattr(optim.BGF([torch.zeros(1)]), "train")
+
+
+@dataclasses.dataclass
+class Echo(bgflab.tasks.Task):
+    end_token: int = 2
+    input_size = output_size = 3
+
+    def output_length(self, input_length):
+        return input_length
+
+    def answer(self, inputs):
+        return inputs
+
+
+def test_a_dataclass_task_whose_answers_may_lack_the_end_token():
+    assert Echo().solve(["010", "022"]).mask.tolist() == [[True, True, True], [True, True, False]]
+    first, second = bgflab.train_many([Echo(2), Echo(1)], hidden_size=4, **QUICK | ON_CPU)
+    assert first.final_test_accuracy != second.final_test_accuracy
+
+
+class Fractional(own_parts.LastToken):
+    def answer(self, inputs):
+        return inputs.mean(axis=1, keepdims=True)
+
+
 class Overflowing(own_parts.LastToken):
     output_size = 2
 
@@ -213,6 +278,9 @@ class Overflowing(own_parts.LastToken):
         ({"optimizer": torch.optim.SGD([torch.zeros(1)])}, "pass the class"),
         ({"optimizer": lambda params: None}, "must give a torch.optim.Optimizer"),
         ({"optimizer": lambda params, lr: None}, "missing a required argument: 'lr'"),
+        ({"optimizer": torch.optim.SGD, "lr": -1}, r"SGD\(lr=-1\): Invalid learning rate"),
+        ({"model": lambda: torch.nn.LazyLinear(2)}, "lazy layers"),
+        ({"task": Fractional}, "not a whole number"),
         ({"task": Overflowing}, "output token outside 0 to 1"),
     ],
 )

@@ -247,6 +247,19 @@ def test_loading_never_imports_what_a_store_names(tmp_path):
         runs.load_model(tmp_path, plan.run_ids[0])
 
 
+def test_a_setting_that_was_an_object_is_asked_for_again(tmp_path):
+    def model(input_size, output_size, kind):
+        return kind(input_size, output_size)
+
+    plan = plan_for(tmp_path, task="PC", model=model, kind=own_parts.GRU)
+    sweep_here(plan)
+    with pytest.raises(ValueError, match="pass it as kind="):
+        runs.load_model(tmp_path, plan.run_ids[0], model=model)
+    assert isinstance(
+        runs.load_model(tmp_path, plan.run_ids[0], model=model, kind=own_parts.GRU), own_parts.GRU
+    )
+
+
 def test_empty_missing_and_cluttered_stores(tmp_path):
     files.write_bytes(tmp_path / "runs" / f".{short_hash(0)}.json.123.tmp", b"{")
     assert runs.load(tmp_path).empty

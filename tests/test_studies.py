@@ -98,6 +98,28 @@ def test_a_bad_file_is_refused_before_any_work(line, message, tmp_path, cli):
     assert not (tmp_path / "store").exists()
 
 
+def test_shared_settings_go_to_the_grids_that_can_use_them(tmp_path):
+    grids = '[[grid]]\noptimizer = "adam"\n[[grid]]\noptimizer = "bgflab.optim:BGF"\nema = "none"'
+    (tmp_path / "s.toml").write_text(f'task = "PC"\nbalance = [0.1, 0.3]\n{grids}')
+    specs = studies.find(str(tmp_path / "s.toml")).at().specs
+    assert [spec.settings.get("balance") for spec in specs] == [None, 0.1, 0.3]
+    assert specs[1].settings["ema"] is None
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('optimizer = "torch.optim:AdamW"\nbetas = [0.9, 0.99]', "AdamW(betas=0.9)"),
+        ("[measure.accuracy_by_length]\nlengths = 1_000_000\nexamples = 1_000_000", "over the limit"),
+        ('rho = 0.1\n[[grid]]\noptimizer = "adam"\n[[grid]]', "rho is not a setting"),
+    ],
+)
+def test_what_could_never_run_is_refused_at_once(text, message, tmp_path, cli):
+    (tmp_path / "s.toml").write_text(f'task = "PC"\n{text}')
+    assert message in cli("sweep", tmp_path / "s.toml", "--store", tmp_path / "store", status=2)
+    assert not (tmp_path / "store").exists()
+
+
 def cells(experiment):
     return Counter(
         tuple(spec.settings[key] for key in ("task", "model", "optimizer")) for spec in experiment.specs

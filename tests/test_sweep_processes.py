@@ -1,6 +1,7 @@
 """`bgflab sweep` as real processes: killed, interrupted, run twice at once, sharded, and on Dask."""
 
 import contextlib
+import importlib
 import random
 import signal
 import socket
@@ -11,7 +12,7 @@ import time
 import distributed
 import psutil
 import pytest
-from helpers import ON_CPU, QUICK, ROOT, results_in, run_command, start_command, wait_until
+from helpers import ON_CPU, QUICK, ROOT, results_in, run_command, start_command, wait_until, weights_of
 
 import bgflab
 from bgflab import runs
@@ -179,6 +180,27 @@ assert not set(sweep()["run_id"]) & set(first["run_id"])
 def test_a_sweep_from_python_takes_classes_that_have_no_file(tmp_path):
     subprocess.run([sys.executable, "-c", AS_IN_A_NOTEBOOK, tmp_path], check=True, timeout=300)
     assert len(runs.load_measurement(tmp_path, "sharpness")) == 4
+
+
+def test_workers_train_the_code_in_memory_not_on_disk(tmp_path, monkeypatch):
+    source = """
+import functools, torch
+RATE = 0.1
+@functools.cache
+def rate():
+    return RATE
+def make(params):
+    return torch.optim.SGD(params, rate())
+"""
+    (tmp_path / "edited_method.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    module = importlib.import_module("edited_method")
+    module.RATE = 0.5
+    (tmp_path / "edited_method.py").write_text("raise ImportError")
+    settings = {"task": "PC", "optimizer": module.make, "hidden_size": 4} | QUICK | ON_CPU
+    (run_id,) = bgflab.sweep(store=tmp_path / "store", workers=1, **settings)["run_id"]
+    stored, live = runs.load_model(tmp_path / "store", run_id), bgflab.train(**settings).model
+    assert weights_of(stored).equal(weights_of(live))
 
 
 def test_a_sweep_from_python_stores_the_rest_before_it_reports_a_failure(tmp_path):

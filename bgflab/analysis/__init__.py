@@ -15,6 +15,8 @@ for _measurement in (AccuracyByLength, ExtremeLength, Sharpness, GradientSpectra
 
 def measurements_from(wanted: Any) -> tuple[Measurement, ...]:
     """From a name, a list of names, or a table from names to options."""
+    if wanted is None:
+        return ()
     if not isinstance(wanted, dict):
         wanted = {str(name): {} for name in (wanted if isinstance(wanted, list | tuple) else [wanted])}
     for name, options in wanted.items():

@@ -5,10 +5,20 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field, field_validator
 from torch import nn
 
+from bgflab._checks import InputError
 from bgflab.models.transformer import Transformer
 from bgflab.runs.measurement import Measurement, Table
 from bgflab.training.evaluation import evaluate
 from bgflab.training.spec import RunSpec
+
+_MOST_TOKENS = 10**8
+
+
+def _require_room(examples: int, length: int) -> None:
+    if examples * length > _MOST_TOKENS:
+        raise InputError(
+            f"{examples:,} examples of length {length:,} are over the limit of {_MOST_TOKENS:,} tokens"
+        )
 
 
 class AccuracyByLength(Measurement):
@@ -22,6 +32,9 @@ class AccuracyByLength(Measurement):
     @classmethod
     def _accept_one(cls, value: Any) -> Any:
         return [value] if isinstance(value, int) else value
+
+    def check(self, spec: RunSpec) -> None:
+        _require_room(self.examples, max(self.lengths))
 
     def take(self, model: nn.Module, spec: RunSpec) -> Table:
         table = evaluate(model, self.lengths, task=spec.task, examples=self.examples, seed=spec.protocol.seed)

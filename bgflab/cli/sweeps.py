@@ -131,11 +131,20 @@ def status(
     from bgflab.runs.plan import Plan
     from bgflab.runs.store import Store
     from bgflab.studies import STUDIES
+    from bgflab.studies.study import NoSuchRuns
 
     if not store.exists():
         typer.echo(f"There is no store at {store} yet.", err=True)
+    experiments, misses = [], []
     for name in [study] if study else STUDIES.names():
-        plan = Plan(_experiment(name, scale, task, model, optimizer, seed), Store(store))
+        try:
+            experiments.append(_experiment(name, scale, task, model, optimizer, seed))
+        except NoSuchRuns as miss:
+            misses.append(miss)
+    if not experiments:
+        raise misses[0]
+    for experiment in experiments:
+        plan = Plan(experiment, Store(store))
         typer.echo(_counts(plan))
         failed = (key for key in plan.run_ids if plan.status(key) == "failed")
         _report_failures(plan, {key: plan.store.failure(key) or "unknown" for key in failed})

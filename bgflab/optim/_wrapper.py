@@ -5,7 +5,7 @@ import inspect
 import numbers
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -31,7 +31,9 @@ class Wrapper(Optimizer):
 
     def __init__(self, optimizer: Optimizer, settings: dict[str, Any]) -> None:
         if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"optimizer must be a torch.optim.Optimizer instance, got {optimizer!r}")
+            raise TypeError(
+                f"optimizer must be a torch.optim.Optimizer instance, got a {type(optimizer).__name__}"
+            )
         closure = inspect.signature(type(optimizer).step).parameters.get("closure")
         if getattr(optimizer, "needs_closure", False) or (closure and closure.default is closure.empty):
             name = type(optimizer).__name__
@@ -80,6 +82,14 @@ class Wrapper(Optimizer):
     @defaults.setter
     def defaults(self, defaults: dict[str, Any]) -> None:
         self.inner.defaults = defaults
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            # Schedule-free optimizers have these, and trainers call them only where they exist.
+            if name in ("train", "eval"):
+                return getattr(self.inner, name)
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         self.inner.zero_grad(set_to_none)

@@ -132,6 +132,13 @@ def _rounded(table: Table) -> Table:
     )
 
 
+def _is_plain(value: Any) -> bool:
+    """Whether the stored form of a setting can stand in for it."""
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return bool(isinstance(stored := storable(value), type(value)) and stored == value)
+
+
 def _record(spec: RunSpec, run: Run, device: torch.device) -> dict[str, Any]:
     code = {
         "task": spec.task_fingerprint,
@@ -142,6 +149,7 @@ def _record(spec: RunSpec, run: Run, device: torch.device) -> dict[str, Any]:
         "settings": storable(run.settings),
         "model_settings": list(spec.model_settings),
         "own_parts": {role: value for role, value in code.items() if value},
+        "own_settings": [name for name, value in spec.model_settings.items() if not _is_plain(value)],
         "summary": storable(run.summary),
         "provenance": provenance(device),
         "history": _rounded({name: run.history[name].tolist() for name in run.history.columns}),

@@ -103,21 +103,28 @@ def load_measurement(store: StorePath, name: str, run_ids: str | Iterable[str] |
     return _long_table(parts)
 
 
-def load_model(store: StorePath, run_id: str, *, task: Any = None, model: Any = None) -> nn.Module:
+def load_model(
+    store: StorePath, run_id: str, *, task: Any = None, model: Any = None, **own_settings: Any
+) -> nn.Module:
     """A stored run's final model, on the CPU and in evaluation mode.
 
-    A store never causes code to be imported, so for a run of your own task or model, pass that here too.
+    A store never causes code to be imported, so for a run of your own task or model, pass that here too,
+    and any of the model's settings that JSON cannot hold.
     """
     (record,) = _records(store, run_id)
     stored = _complete_settings(record)
-    settings = {key: stored[key] for key in ("task", "model", "confound", *record["model_settings"])}
+    settings = {
+        key: stored[key] for key in ("task", "model", "confound", "confound_rate", *record["model_settings"])
+    }
     for role, given in (("task", task), ("model", model)):
         if given is not None:
             settings[role] = given
         elif role in record["own_parts"] or ":" in str(settings[role]):
             raise InputError(f"run {run_id} used your own {role}, {settings[role]}; pass it as {role}=")
+    for name in set(record.get("own_settings", ())) - own_settings.keys():
+        raise InputError(f"run {run_id} used an object of yours, {settings[name]}; pass it as {name}=")
     if not Store(store).has_weights(run_id):
         raise StoreError(f"{store} does not keep the weights of run {run_id}")
-    built = describe(**settings).build_model()
+    built = describe(**settings | own_settings).build_model()
     built.load_state_dict(archive.unpack(Store(store).weights(run_id)))
     return built.eval()

@@ -10,14 +10,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-import cloudpickle
 import loky
 import psutil
 import torch
 
 from bgflab._checks import InputError, unknown, whole_number
 from bgflab.runs.job import Job, run_job
+from bgflab.runs.shipping import shipped
 from bgflab.training.api import checked_device
+from bgflab.training.methods.own import require_buildable
 from bgflab.training.spec import RunSpec
 
 Future = concurrent.futures.Future[Any]
@@ -82,7 +83,7 @@ class LocalWorkers(Workers):
 
     def submit(self, job: Job) -> Future:
         slot = next(i for i in range(self.capacity()) if i not in self._latest or self._latest[i].done())
-        payload = cloudpickle.dumps(job)
+        payload = shipped(job)
         try:
             future = self._pools[slot].submit(run_job, payload)
         except (KeyError, loky.BrokenProcessPool):
@@ -120,7 +121,7 @@ class DaskWorkers(Workers):
         return max(1, sum(self._client.nthreads().values()))
 
     def submit(self, job: Job) -> Future:
-        return self._executor.submit(run_job, cloudpickle.dumps(job))
+        return self._executor.submit(run_job, shipped(job))
 
     def close(self) -> None:
         self._executor.shutdown(wait=False)
@@ -144,6 +145,7 @@ class Placement:
         scheduler: str | None,
         cuda_graphs: bool,
     ) -> Self:
+        require_buildable(specs)
         if scheduler is None:
             chosen = checked_device(specs, device, cuda_graphs)
             return cls(

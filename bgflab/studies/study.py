@@ -13,6 +13,11 @@ from bgflab.training.grid import MAX_GRID_SIZE, describe_grid
 from bgflab.training.methods import METHODS
 from bgflab.training.spec import RunSpec
 
+
+class NoSuchRuns(InputError):
+    """A filter asks for a value that none of a study's runs has."""
+
+
 SCALES = ("smoke", "laptop", "paper")
 CUSTOM = "custom"
 
@@ -76,7 +81,7 @@ def filtered(
         for value in wanted:
             if value not in present:
                 found = ", ".join(map(str, present))
-                raise InputError(
+                raise NoSuchRuns(
                     f"no selected run of {experiment.study} has {key} {value}; there are {found}"
                 )
         specs = [(spec, settings) for spec, settings in specs if not wanted or settings[key] in wanted]

@@ -8,6 +8,7 @@ from typing import Any
 from bgflab._checks import InputError, fold, unknown
 from bgflab.analysis import measurements_from
 from bgflab.studies.study import CUSTOM, SCALES, Scale, Study
+from bgflab.training.grid import meaningful_keys
 
 _SECTIONS = ("measure", "grid", "scale")
 
@@ -53,9 +54,21 @@ def _scale(content: dict[str, Any], override: dict[str, Any]) -> Scale:
     shared, final = (
         {k: v for k, v in part.items() if k not in ("measure", "grid")} for part in (content, override)
     )
-    complete = [shared | grid | final for grid in grids]
+    complete = [{k: _with_none(v) for k, v in (shared | grid | final).items()} for grid in grids]
     for key, value in (item for grid in complete for item in grid.items()):
         first = value[0] if isinstance(value, list) and value else value
         if isinstance(first, dict) or fold(key).startswith("measure"):
             raise unknown("section", key, _SECTIONS)
+    # A setting meant for all grids is left out of those that it means nothing to, unless that is all of them.
+    meaningful = list(map(meaningful_keys, complete))
+    for whole, own, keys in zip(complete, grids, meaningful, strict=True):
+        for key in set().union(*meaningful) & whole.keys() - keys - own.keys():
+            del whole[key]
     return Scale(complete, measurements_from(merged.get("measure", [])))
+
+
+def _with_none(value: Any) -> Any:
+    """TOML has no None."""
+    if isinstance(value, list):
+        return list(map(_with_none, value))
+    return None if isinstance(value, str) and value.lower() == "none" else value

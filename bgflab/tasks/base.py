@@ -147,6 +147,8 @@ class Task(ABC):
         if targets.shape != expected:
             raise InputError(f"{self!r} answered with shape {targets.shape}; output_length says {expected}")
         for kind, tokens, size in (("input", inputs, self.input_size), ("output", targets, self.output_size)):
+            if tokens.dtype.kind not in "iub" and np.any(tokens % 1):
+                raise InputError(f"{self!r} made an {kind} token that is not a whole number")
             if tokens.min() < 0 or tokens.max() >= size:
                 raise InputError(
                     f"{self!r} made an {kind} token outside 0 to {size - 1}; check its {kind}_size"
@@ -154,7 +156,8 @@ class Task(ABC):
         if self.end_token is None:
             mask = np.ones(targets.shape, dtype=bool)
         else:
-            mask = np.arange(targets.shape[1]) <= (targets == self.end_token).argmax(axis=1, keepdims=True)
+            is_end = targets == self.end_token
+            mask = is_end.cumsum(axis=1) == is_end
         # Copied, since answers are often views of the inputs.
         inputs, targets = (np.array(part, dtype=np.int64, order="C") for part in (inputs, targets))
         return Batch(torch.from_numpy(inputs), torch.from_numpy(targets), torch.from_numpy(mask))

@@ -11,8 +11,9 @@ from bgflab import tasks
 from bgflab._checks import InputError, whole_number
 from bgflab.models.registry import fast_path
 from bgflab.tasks import Batch
+from bgflab.tasks.confounds import LabelCue
 from bgflab.training.data import moved, sample_per_run
-from bgflab.training.own_tasks import find_task, require_same_tokens
+from bgflab.training.own_tasks import find_task, require_same_tokens, task_of
 from bgflab.training.randomness import Stream
 
 _FLOATS_PER_PASS = {"cpu": 2**25, "cuda": 2**28}
@@ -94,11 +95,13 @@ def evaluate(
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be an nn.Module, such as run.model, got {type(model).__name__}")
-    built_for = getattr(model, "task", None)
+    built_for = task_of(model)
     if task is None and built_for is None:
         raise InputError("this model does not say which task it is for; pass task=")
     chosen = find_task(built_for if task is None else task)
-    if isinstance(built_for, tasks.Task):
+    if isinstance(built_for, LabelCue) and not isinstance(chosen, LabelCue):
+        chosen = LabelCue(chosen, 0)
+    if built_for is not None:
         require_same_tokens(built_for, chosen)
     given = lengths if isinstance(lengths, Iterable) and not isinstance(lengths, str) else [lengths]
     checked = [whole_number("length", length) for length in given]

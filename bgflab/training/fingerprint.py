@@ -46,6 +46,16 @@ def fingerprint(value: Any) -> str:
     return digest.hexdigest()[:16]
 
 
+def own_modules(value: Any) -> set[str]:
+    """The names of the user's modules that `value` draws on."""
+    seen: dict[int, Any] = {}
+    for _ in _parts(value, seen):
+        pass
+    names = {each.__name__ for _, each in seen.values() if isinstance(each, types.ModuleType)}
+    names |= {each.__module__ for _, each in seen.values() if isinstance(each, type | types.FunctionType)}
+    return {name for name in names if name and not _library(name)}
+
+
 @functools.cache
 def _library(module_name: str) -> str | None:
     """The installed package that a module belongs to, or None for a user's own module."""
@@ -91,10 +101,10 @@ def _children(value: Any) -> list[Any]:
         return list(value)
     if type(value) in (set, frozenset):
         return sorted(map(fingerprint, value))
-    if type(value) is dict:
+    if type(value) in (dict, types.MappingProxyType):
         return list(value.items())
     if isinstance(value, types.ModuleType):
-        return [value.__name__, _library(value.__name__)]
+        return [value.__name__, _library(value.__name__) or _contents(value)]
     if isinstance(value, types.CodeType):
         return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
     if isinstance(value, types.FunctionType):
@@ -117,21 +127,27 @@ def _children(value: Any) -> list[Any]:
         # Files, locks and the like hold no settings.
         return [type(value), getattr(value, "__dict__", None)]
     if isinstance(reduced, str):
-        return [reduced]
+        return [reduced, getattr(value, "__wrapped__", None)]
     return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+
+
+def _contents(module: types.ModuleType) -> list[Any]:
+    """A module that is passed around can be read in any way. Submodules come and go with imports."""
+    members = vars(module).items()
+    return [(k, v) for k, v in members if not k.startswith("__") and not isinstance(v, types.ModuleType)]
 
 
 def _function_children(function: types.FunctionType) -> list[Any]:
     if library := _library(function.__globals__.get("__name__", "")):
-        wrapped = getattr(function, "__wrapped__", None)
-        return [library, function.__qualname__, wrapped]
+        # A decorator may hold the user's code: what it wraps, and what singledispatch has registered.
+        return [library, function.__qualname__, *map(vars(function).get, ("__wrapped__", "registry"))]
     names = sorted(_names(function.__code__))
     cells = [cell.cell_contents for cell in function.__closure__ or () if cell != types.CellType()]
     used = [function.__globals__[name] for name in names if name in function.__globals__]
     used += _imported_inside(function.__code__, function.__globals__)
     for module in _own_modules([*cells, *used], names):
         used += [vars(module)[name] for name in names if name in vars(module)]
-    return [function.__code__, function.__defaults__, function.__kwdefaults__, cells, used]
+    return [function.__code__, function.__defaults__, function.__kwdefaults__, vars(function), cells, used]
 
 
 def _imported_inside(code: types.CodeType, namespace: dict[str, Any]) -> list[types.ModuleType]:

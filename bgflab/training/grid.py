@@ -35,7 +35,9 @@ def _axis(name: str, value: Any) -> Sequence[Any]:
         value = value.tolist()
     if not isinstance(value, list | range):
         return [value]
-    if len(value) == 0:
+    if value[MAX_GRID_SIZE:]:
+        raise InputError(f"{name} has too many values; the limit is {MAX_GRID_SIZE:,} runs")
+    if not value:
         raise InputError(f"{name} is an empty list")
     return value
 
@@ -53,18 +55,47 @@ def _specs(axes: Axes) -> list[RunSpec]:
 
     sized = [(each, options) for each in architectures for options in _variants(each, "model", axes)]
     tuned = [(each, options) for each in methods for options in _variants(each, "optimizer", axes)]
-    protocols = _combinations(
-        Protocol, "training", {key: axes[key] for key in Protocol.model_fields if key in axes}
-    )
     specs = [
         RunSpec(task, architecture, sizes, method, tuning, protocol, code)
         for (task, code), (architecture, sizes), (method, tuning), protocol in itertools.product(
-            tasks, sized, tuned, protocols
+            tasks, sized, tuned, _protocols(axes)
         )
     ]
     for spec in specs:
         spec.method.updater.check(spec)
     return list(dict.fromkeys(specs))
+
+
+def _protocols(axes: Axes) -> list[Protocol]:
+    own = {key: axes[key] for key in Protocol.model_fields if key in axes}
+    confounds = [
+        Protocol.checked({"confound": each}, "training").confound for each in own.pop("confound", [None])
+    ]
+    if not any(confounds):
+        return _combinations(Protocol, "training", own)
+    if "confound_rate" not in own:
+        raise InputError("confound needs a confound_rate, such as 0.9")
+    # The clean control of a grid has no rate.
+    variants = [{"confound": [each]} if each else {"confound_rate": [0]} for each in confounds]
+    return [protocol for each in variants for protocol in _combinations(Protocol, "training", own | each)]
+
+
+def meaningful_keys(settings: Mapping[str, Any]) -> set[str]:
+    """Those of a grid's settings that apply to at least one of its runs."""
+    owners: list[tuple[Component, str]] = [
+        *(
+            (find_architecture(each), "model")
+            for each in _axis("model", settings.get("model", DEFAULT_MODEL))
+        ),
+        *(
+            (find_method(each), "optimizer")
+            for each in _axis("optimizer", settings.get("optimizer", DEFAULT_OPTIMIZER))
+        ),
+    ]
+    general = {"task", "model", "optimizer", *Protocol.model_fields}
+    if not any(_axis("confound", settings.get("confound"))):
+        general.remove("confound_rate")
+    return {key for key in settings if key in general or any(_option_name(*owner, key) for owner in owners)}
 
 
 def _option_name(part: Component, role: str, key: str) -> str | None:

@@ -25,8 +25,10 @@ def imported(value: Any) -> Any:
 
 def name_of(value: Any) -> str:
     """`package.module:Name`, or the bare name of something defined in a notebook or a script."""
-    while isinstance(value, functools.partial):
-        value = value.func
+    if isinstance(value, functools.partial):
+        plain = {k: v for k, v in value.keywords.items() if isinstance(v, int | float | str | tuple | None)}
+        shown = ", ".join(f"{name}={each!r}" for name, each in plain.items() if " at 0x" not in repr(each))
+        return name_of(value.func) + f"({shown})" * bool(shown)
     if not hasattr(value, "__qualname__"):
         value = type(value)
     if value.__module__ == "__main__" or "<" in value.__qualname__:

@@ -16,7 +16,7 @@ from bgflab.training.fingerprint import fingerprint
 from bgflab.training.importing import imported, name_of
 from bgflab.training.methods import METHODS, Method
 from bgflab.training.methods.own import OwnOptimizer
-from bgflab.training.own_tasks import require_same_tokens
+from bgflab.training.own_tasks import require_same_tokens, task_of
 from bgflab.training.randomness import as_global
 
 _FROM_TASK = ("task", "input_size", "output_size")
@@ -61,7 +61,7 @@ def _arguments(factory: Callable[..., Any]) -> tuple[str, ...]:
 
 
 def _copied(model: nn.Module, task: Task, options: Options, generator: torch.Generator | None) -> nn.Module:
-    if isinstance(built_for := getattr(model, "task", None), Task):
+    if built_for := task_of(model):
         require_same_tokens(built_for, task)
     return copy.deepcopy(model)
 

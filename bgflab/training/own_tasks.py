@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from torch import nn
+
 from bgflab import tasks
 from bgflab._checks import InputError, whole_number
+from bgflab.tasks.confounds import LabelCue
 from bgflab.training.fingerprint import fingerprint
 from bgflab.training.importing import imported
 
@@ -27,7 +30,18 @@ def task_fingerprint(task: tasks.Task) -> str:
     return "" if is_built_in else fingerprint(task)
 
 
+def remember_task(model: nn.Module, task: tasks.Task) -> None:
+    vars(model)["_bgflab_task"] = task
+
+
+def task_of(model: nn.Module) -> tasks.Task | None:
+    """The task that a model was built for, if it is known."""
+    task = getattr(model, "_bgflab_task", None) or getattr(model, "task", None)
+    return task if isinstance(task, tasks.Task) else None
+
+
 def require_same_tokens(built_for: tasks.Task, task: tasks.Task) -> None:
     first, second = ((t.input_size, t.output_size, t.output_length(11)) for t in (built_for, task))
     if first != second:
-        raise InputError(f"the model was built for {built_for.name}, whose tokens do not fit {task.name}")
+        names = [t.name + " with a label cue" * isinstance(t, LabelCue) for t in (built_for, task)]
+        raise InputError(f"the model was built for {names[0]}, whose tokens do not fit {names[1]}")

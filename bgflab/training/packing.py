@@ -1,15 +1,13 @@
 """Decides which runs train together, and refuses runs that cannot fit in memory."""
 
-import functools
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import torch
 
-from bgflab._checks import InputError, Options
-from bgflab.models.registry import Architecture, fast_path
+from bgflab._checks import InputError
+from bgflab.models.registry import fast_path
 from bgflab.optim._validation import free_bytes
-from bgflab.tasks import Task
 from bgflab.training.data import BLOCK_STEPS
 from bgflab.training.spec import RunSpec
 
@@ -36,33 +34,35 @@ def stack_key(spec: RunSpec) -> Hashable:
     if spec.has_own_parts:
         return spec
     shared = tuple(item for item in spec.protocol if item[0] not in ("seed", "max_grad_norm"))
-    return spec.task, spec.architecture, spec.model_options, shared, spec.method.updater.stack_key(spec)
+    return spec.task_key, spec.architecture, spec.model_options, shared, spec.method.updater.stack_key(spec)
 
 
-@functools.lru_cache(maxsize=1024)
-def _model_cost(
-    architecture: Architecture, options: Options, task: Task, train: int, test: int
-) -> tuple[int, ...]:
-    if architecture.fingerprint:
+_MODEL_COSTS: dict[Hashable, tuple[int, ...]] = {}
+
+
+def _model_cost(spec: RunSpec) -> tuple[int, ...]:
+    """Weights; and per example, multiplications and the floats needed to train and to test."""
+    train, test = spec.protocol.train_length, spec.protocol.test_length
+    if spec.architecture.fingerprint:
         # A user's model is not built twice just to size it.
         return 0, 100_000 * train, 0, 0
-    with torch.device("meta"):
-        model = architecture.build(task, options, None)
-    fast = fast_path(model)
-    assert fast is not None
-    return (
-        sum(parameter.numel() for parameter in model.parameters()),
-        fast.multiplications_per_example((train + 1) // 2),
-        fast.floats_per_example(train, training=True),
-        fast.floats_per_example(test, training=False),
-    )
+    if (key := (spec.architecture, spec.model_options, spec.task_key, train, test)) not in _MODEL_COSTS:
+        with torch.device("meta"):
+            model = spec.architecture.build(spec.task, spec.model_options, None)
+        fast = fast_path(model)
+        assert fast is not None
+        _MODEL_COSTS[key] = (
+            sum(parameter.numel() for parameter in model.parameters()),
+            fast.multiplications_per_example((train + 1) // 2),
+            fast.floats_per_example(train, training=True),
+            fast.floats_per_example(test, training=False),
+        )
+    return _MODEL_COSTS[key]
 
 
 def cost(spec: RunSpec) -> Cost:
     protocol = spec.protocol
-    weights, multiplications, training_floats, test_floats = _model_cost(
-        spec.architecture, spec.model_options, spec.task, protocol.train_length, protocol.test_length
-    )
+    weights, multiplications, training_floats, test_floats = _model_cost(spec)
 
     def example_bytes(length: int) -> int:
         return 8 * length + 9 * spec.task.output_length(length)

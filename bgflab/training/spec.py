@@ -11,6 +11,7 @@ from bgflab.models.registry import Architecture
 from bgflab.tasks import Task
 from bgflab.tasks.confounds import LabelCue, LengthConfound
 from bgflab.training.methods import Method
+from bgflab.training.own_tasks import remember_task
 from bgflab.training.randomness import Stream, generator
 
 
@@ -48,7 +49,7 @@ RESERVED_NAMES = ("task", "model", "optimizer", *_ARGUMENTS, *Protocol.model_fie
 
 @dataclass(frozen=True)
 class RunSpec:
-    plain_task: Task
+    plain_task: Task = field(hash=False)
     architecture: Architecture
     model_options: Options
     method: Method
@@ -90,15 +91,22 @@ class RunSpec:
         return _keyed("model", self.model_options, self.architecture, self.method)
 
     @property
+    def task_key(self) -> tuple[str, str, bool]:
+        """Stands for `task`, which as a user's own may not be hashable."""
+        return self.plain_task.name, self.task_fingerprint, self.protocol.confound == "label_cue"
+
+    @property
     def has_own_parts(self) -> bool:
         """Whether the model or the optimizer is the user's."""
         return bool(self.architecture.fingerprint or self.method.fingerprint)
 
     def build_model(self) -> nn.Module:
         """The model with this run's initial weights, on the CPU."""
-        return self.architecture.build(
-            self.task, self.model_options, generator(self.protocol.seed, Stream.WEIGHTS)
-        )
+        source = generator(self.protocol.seed, Stream.WEIGHTS)
+        model: nn.Module = self.architecture.build(self.task, self.model_options, source)
+        if self.architecture.fingerprint:
+            remember_task(model, self.task)
+        return model
 
     def __str__(self) -> str:
         return f"{self.task.name}/{self.architecture.name}/{self.method.name}/seed {self.protocol.seed}"

@@ -24,6 +24,8 @@ class Stack(ABC):
         self.models, self.seeds = models, seeds
         self.gradient_evaluations = self.gradient_examples = 0
         trained = {name: p for name, p in models[0].named_parameters() if p.requires_grad}
+        if any(map(nn.parameter.is_lazy, trained.values())):
+            raise InputError(f"{type(models[0]).__name__} has lazy layers; give them their input sizes")
         if len({parameter.dtype for parameter in trained.values()}) != 1:
             raise InputError(f"{type(models[0]).__name__} needs trainable parameters, all of one dtype")
         like = next(iter(trained.values()))

@@ -19,6 +19,30 @@ if TYPE_CHECKING:
     from bgflab.training.spec import RunSpec
 
 
+def _built(spec: "RunSpec", parameters: list[torch.nn.Parameter]) -> Any:
+    factory: Any = spec.method.factory
+    try:
+        with as_global(generator(spec.protocol.seed, Stream.METHOD), parameters[0].device):
+            optimizer = factory(parameters, **dict(spec.method_options))
+    except (ValueError, TypeError) as error:
+        given = ", ".join(f"{name}={value!r}" for name, value in spec.method_options)
+        raise InputError(f"cannot build {spec.method.name}({given}): {error}") from error
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        found = type(optimizer).__name__
+        raise InputError(f"optimizer {spec.method.name} must give a torch.optim.Optimizer, got {found}")
+    if isinstance(optimizer, SWAD | LPFSGD):
+        raise InputError("SWAD and LPF-SGD need the loop's help; ask for them by name: 'swad' or 'lpf_sgd'")
+    return optimizer
+
+
+def require_buildable(specs: Sequence["RunSpec"]) -> None:
+    """Builds each of a user's optimizers once, so that a sweep refuses bad settings before it starts."""
+    own = {(s.architecture, s.method, s.method_options): s for s in specs if s.method.factory}
+    for spec in own.values():
+        if parameters := [each for each in spec.build_model().parameters() if each.requires_grad]:
+            _built(spec, parameters)
+
+
 class OwnOptimizer(Updater):
     """`step` finds the gradients in place, already clipped, and gets a closure that recomputes them."""
 
@@ -26,16 +50,7 @@ class OwnOptimizer(Updater):
         super().__init__(stack, specs)
         (spec,) = specs
         self._parameters = [stack.models[0].get_parameter(name) for name in stack.layout.shapes]
-        factory: Any = spec.method.factory
-        with as_global(generator(spec.protocol.seed, Stream.METHOD), stack.device):
-            self.optimizer = factory(list(self._parameters), **dict(spec.method_options))
-        if not isinstance(self.optimizer, torch.optim.Optimizer):
-            found = type(self.optimizer).__name__
-            raise InputError(f"optimizer {spec.method.name} must give a torch.optim.Optimizer, got {found}")
-        if isinstance(self.optimizer, SWAD | LPFSGD):
-            raise InputError(
-                "SWAD and LPF-SGD need the loop's help; ask for them by name: 'swad' or 'lpf_sgd'"
-            )
+        self.optimizer = _built(spec, list(self._parameters))
         self._takes_closure = bool(inspect.signature(self.optimizer.step).parameters)
         # The protocol clips after BGF's filter, so there the optimizer has to do it.
         self._clips_itself = isinstance(self.optimizer, BGFWrapper)
