@@ -9,7 +9,7 @@ from bgflab import runs, studies
 from bgflab.runs.identity import run_id
 from bgflab.runs.plan import Plan
 from bgflab.runs.store import Store
-from bgflab.studies import headline
+from bgflab.studies import headline, main_benchmark
 
 CLEAN = """task = ["MD"]
 model = ["rnn"]
@@ -136,6 +136,15 @@ def test_the_main_benchmark_has_the_papers_cells_at_every_scale():
     assert cells(paper) == cells(laptop) == expected
     assert cells(smoke).keys() == expected.keys()
     assert len(paper.specs) == 720
+
+
+def test_the_laptop_rates_are_the_pilots_winners():
+    wanted = map(run_id, studies.find(str(ROOT / "data/pilot.toml")).at().specs)
+    pilot = runs.load(ROOT / "data/results").set_index("run_id").loc[list(wanted)]
+    pilot["fit"] = pilot["final_train_accuracy"].fillna(0)
+    for model, rates in main_benchmark.LAPTOP_RATES.items():
+        family = pilot[pilot["model"].str.startswith(model.split("_")[0])]
+        assert tuple(family.pivot_table("fit", "lr", "optimizer").idxmax()[["adam", "bgf"]]) == rates
 
 
 @pytest.mark.parametrize("name", studies.STUDIES.names())

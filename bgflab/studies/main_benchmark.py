@@ -32,15 +32,27 @@ def _paper_grids() -> list[Grid]:
     return grids
 
 
-_REDUCED = {"task": tasks.names(), "optimizer": ["adam", "bgf"], "seed": SEEDS}
-_REDUCED_TRAINING = {"batch_size": 32, "lr": 1e-3, "balance": 0.2}
-_LAPTOP_GRIDS: list[Grid] = [
-    {**_REDUCED, **_REDUCED_TRAINING, **sizes}
-    for sizes in (
-        {"model": RECURRENT, "hidden_size": 64, "steps": 10_000},
-        {"model": TRANSFORMERS, "hidden_size": 32, "num_layers": 2, "num_heads": 4, "steps": 3_000},
-    )
-]
+# Adam's rate and BGF's: for each, the one of four with the best training-length accuracy in data/pilot.toml.
+LAPTOP_RATES = {
+    "rnn": (3e-3, 1e-3),
+    "stack_rnn": (3e-3, 1e-3),
+    "tape_rnn": (3e-3, 1e-3),
+    "lstm": (1e-2, 3e-3),
+    **dict.fromkeys(TRANSFORMERS, (1e-3, 3e-4)),
+}
+
+
+def _laptop_grids() -> list[Grid]:
+    grids: list[Grid] = []
+    for model, (adam_rate, bgf_rate) in LAPTOP_RATES.items():
+        cells = {"task": tasks.names(), "model": model, "seed": SEEDS, "batch_size": 32}
+        if model in RECURRENT:
+            cells |= {"hidden_size": 64, "steps": 10_000}
+        else:
+            cells |= {"hidden_size": 32, "num_layers": 2, "num_heads": 4, "steps": 3_000}
+        grids.append(cells | {"optimizer": "adam", "lr": adam_rate})
+        grids.append(cells | {"optimizer": "bgf", "lr": bgf_rate, "balance": 0.2})
+    return grids
 
 
 class _RecurrentSharpness(Sharpness):
@@ -54,8 +66,8 @@ QUICK_MEASUREMENTS = (AccuracyByLength(lengths=(5, 8), examples=16), _RecurrentS
 STUDY = Study(
     "main_benchmark",
     {
-        "smoke": Scale(smoke(_LAPTOP_GRIDS), QUICK_MEASUREMENTS),
-        "laptop": Scale(_LAPTOP_GRIDS, MEASUREMENTS),
+        "smoke": Scale(smoke(_laptop_grids()), QUICK_MEASUREMENTS),
+        "laptop": Scale(_laptop_grids(), MEASUREMENTS),
         "paper": Scale(_paper_grids(), MEASUREMENTS),
     },
 )
