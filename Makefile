@@ -1,11 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# Containers often run as root, which Jupyter refuses unless told.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 
 .PHONY: lab demo test test-slow lint notebooks constraints
 
 lab: $(READY)
-	$(BIN)/jupyter lab notebooks/00_quickstart.ipynb --ServerApp.root_dir=. $(LAB_FLAGS)
+	$(BIN)/jupyter lab notebooks/00_quickstart.ipynb --ServerApp.root_dir=. $(AS_ROOT) $(LAB_FLAGS)
 
 demo: $(READY)
 	$(BIN)/bgflab demo
