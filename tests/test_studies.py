@@ -88,6 +88,9 @@ def test_grids_and_scales_override_in_order(tmp_path):
         ('steps = 50\nmeasure = "gradient_spectra"', "needs start + segment"),
         ("[[grids]]\nseed = 1", "did you mean 'grid'"),
         ("[scale.labtop]", "did you mean 'laptop'"),
+        ('optimizer = "torch.optim:AdamW"\nbetas = [0.9, 0.99]', "AdamW(betas=0.9)"),
+        ("[measure.accuracy_by_length]\nlengths = 1_000_000\nexamples = 1_000_000", "over the limit"),
+        ('rho = 0.1\n[[grid]]\noptimizer = "adam"\n[[grid]]', "rho is not a setting"),
     ],
 )
 def test_a_bad_file_is_refused_before_any_work(line, message, tmp_path, cli):
@@ -104,20 +107,6 @@ def test_shared_settings_go_to_the_grids_that_can_use_them(tmp_path):
     specs = studies.find(str(tmp_path / "s.toml")).at().specs
     assert [spec.settings.get("balance") for spec in specs] == [None, 0.1, 0.3]
     assert specs[1].settings["ema"] is None
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ('optimizer = "torch.optim:AdamW"\nbetas = [0.9, 0.99]', "AdamW(betas=0.9)"),
-        ("[measure.accuracy_by_length]\nlengths = 1_000_000\nexamples = 1_000_000", "over the limit"),
-        ('rho = 0.1\n[[grid]]\noptimizer = "adam"\n[[grid]]', "rho is not a setting"),
-    ],
-)
-def test_what_could_never_run_is_refused_at_once(text, message, tmp_path, cli):
-    (tmp_path / "s.toml").write_text(f'task = "PC"\n{text}')
-    assert message in cli("sweep", tmp_path / "s.toml", "--store", tmp_path / "store", status=2)
-    assert not (tmp_path / "store").exists()
 
 
 def cells(experiment):

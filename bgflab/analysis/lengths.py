@@ -14,13 +14,6 @@ from bgflab.training.spec import RunSpec
 _MOST_TOKENS = 10**8
 
 
-def _require_room(examples: int, length: int) -> None:
-    if examples * length > _MOST_TOKENS:
-        raise InputError(
-            f"{examples:,} examples of length {length:,} are over the limit of {_MOST_TOKENS:,} tokens"
-        )
-
-
 class AccuracyByLength(Measurement):
     name: ClassVar[str] = "accuracy_by_length"
     lengths: tuple[Annotated[int, Field(ge=1, le=10**6)], ...] = Field(
@@ -34,7 +27,9 @@ class AccuracyByLength(Measurement):
         return [value] if isinstance(value, int) else value
 
     def check(self, spec: RunSpec) -> None:
-        _require_room(self.examples, max(self.lengths))
+        if self.examples * max(self.lengths) > _MOST_TOKENS:
+            size = f"{self.examples:,} examples of length {max(self.lengths):,}"
+            raise InputError(f"{size} are over the limit of {_MOST_TOKENS:,} tokens")
 
     def take(self, model: nn.Module, spec: RunSpec) -> Table:
         table = evaluate(model, self.lengths, task=spec.task, examples=self.examples, seed=spec.protocol.seed)

@@ -18,7 +18,7 @@ def read_sweep_file(path: Path) -> Study:
         raw = path.read_bytes()
         is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
-        return _study(path.stem, tomllib.loads("\n".join(text.replace("\r\n", "\n").split("\r"))))
+        return _study(path.stem, tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n")))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -61,8 +61,9 @@ def _scale(content: dict[str, Any], override: dict[str, Any]) -> Scale:
             raise unknown("section", key, _SECTIONS)
     # A setting meant for all grids is left out of those that it means nothing to, unless that is all of them.
     meaningful = list(map(meaningful_keys, complete))
+    used_somewhere = set().union(*meaningful)
     for whole, own, keys in zip(complete, grids, meaningful, strict=True):
-        for key in set().union(*meaningful) & whole.keys() - keys - own.keys():
+        for key in (used_somewhere & whole.keys()) - keys - own.keys():
             del whole[key]
     return Scale(complete, measurements_from(merged.get("measure", [])))
 

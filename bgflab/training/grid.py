@@ -16,6 +16,7 @@ from bgflab.training.spec import RESERVED_NAMES, Protocol, RunSpec
 
 DEFAULT_MODEL, DEFAULT_OPTIMIZER = "rnn", "bgf"
 MAX_GRID_SIZE = 100_000
+_GENERAL_KEYS = ("task", "model", "optimizer", *Protocol.model_fields)
 
 Axes = Mapping[str, Sequence[Any]]
 
@@ -82,17 +83,11 @@ def _protocols(axes: Axes) -> list[Protocol]:
 
 def meaningful_keys(settings: Mapping[str, Any]) -> set[str]:
     """Those of a grid's settings that apply to at least one of its runs."""
-    owners: list[tuple[Component, str]] = [
-        *(
-            (find_architecture(each), "model")
-            for each in _axis("model", settings.get("model", DEFAULT_MODEL))
-        ),
-        *(
-            (find_method(each), "optimizer")
-            for each in _axis("optimizer", settings.get("optimizer", DEFAULT_OPTIMIZER))
-        ),
-    ]
-    general = {"task", "model", "optimizer", *Protocol.model_fields}
+    models = _axis("model", settings.get("model", DEFAULT_MODEL))
+    methods = _axis("optimizer", settings.get("optimizer", DEFAULT_OPTIMIZER))
+    owners: list[tuple[Component, str]] = [(find_architecture(each), "model") for each in models]
+    owners += [(find_method(each), "optimizer") for each in methods]
+    general = set(_GENERAL_KEYS)
     if not any(_axis("confound", settings.get("confound"))):
         general.remove("confound_rate")
     return {key for key in settings if key in general or any(_option_name(*owner, key) for owner in owners)}
@@ -122,7 +117,7 @@ def _require_one_owner(key: str, architectures: Sequence[Component], methods: Se
     for_method = any(_option_name(part, "optimizer", key) for part in methods)
     if for_model and for_method:
         raise InputError(f"both model and optimizer take {key}; write model_{key} or optimizer_{key}")
-    if for_model or for_method or key in ("task", "model", "optimizer", *Protocol.model_fields):
+    if for_model or for_method or key in _GENERAL_KEYS:
         return
     for chosen, built_in in (
         (architectures, [MODELS.get(name) for name in MODELS.names()]),
@@ -134,4 +129,4 @@ def _require_one_owner(key: str, architectures: Sequence[Component], methods: Se
     if key.lower().replace("-", "_") in ("learning_rate", "beta"):
         raise InputError(f"unknown setting {key!r}; did you mean {'balance' if key == 'beta' else 'lr'!r}?")
     own = [name for part in (*architectures, *methods) for name in part.setting_names if name != "**"]
-    raise unknown("setting", key, ["task", "model", "optimizer", *Protocol.model_fields, *own])
+    raise unknown("setting", key, [*_GENERAL_KEYS, *own])
