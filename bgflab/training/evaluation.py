@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from bgflab import tasks
 from bgflab._checks import InputError, whole_number
+from bgflab.models.compiled import Runs, compiled_path
 from bgflab.models.registry import fast_path
 from bgflab.tasks import Batch
 from bgflab.tasks.confounds import LabelCue
@@ -53,6 +54,8 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 def score_model(model: nn.Module, batch: Batch) -> Tensor:
     """Loss and accuracy (2, 1) of one model on a batch with one row."""
+    if compiled := compiled_path(model):
+        return compiled.scores(batch, Runs([list(model.parameters())]))
     length = batch.inputs.shape[2]
     if (fast := fast_path(model)) is not None:
         weights = {name: parameter[None] for name, parameter in model.named_parameters()}

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from bgflab._checks import InputError
+from bgflab.models.compiled import CompiledPath, Runs, compiled_path
 from bgflab.models.fast import FastPath
 from bgflab.models.registry import fast_path
 from bgflab.tasks import Batch
@@ -111,6 +112,22 @@ class _FastStack(Stack):
         return mean_scores(lambda inputs: self._fast.logits(self._leaves, inputs), batch, floats)
 
 
+class _CompiledStack(Stack):
+    def __init__(self, models: Sequence[nn.Module], seeds: Sequence[int], path: CompiledPath) -> None:
+        super().__init__(models, seeds)
+        self._path = path
+        self._weights, self._gradients = (
+            Runs([list(self.layout.views(row).values()) for row in rows])
+            for rows in (self.weights, self.gradients)
+        )
+
+    def _backward(self, batch: Batch, step: int, repeat: int) -> Tensor:
+        return self._path.scores(batch, self._weights, self._gradients).float()
+
+    def score(self, batch: Batch) -> Tensor:
+        return self._path.scores(batch, self._weights)
+
+
 class _SingleModule(Stack):
     """Any `nn.Module`, as a stack of one."""
 
@@ -138,4 +155,6 @@ def stack_of(models: Sequence[nn.Module], seeds: Sequence[int], classes: int, cu
     fast = fast_path(models[0])
     if fast is None or not all(parameter.requires_grad for parameter in models[0].parameters()):
         return _SingleModule(models, seeds, classes)
+    if compiled := compiled_path(models[0], len(models)):
+        return _CompiledStack(models, seeds, compiled)
     return _FastStack(models, seeds, fast, cuda_graphs)

@@ -1,0 +1,132 @@
+// One time step of the RNN and of the LSTM, forwards and backwards. The equations are in ../recurrent.py.
+#pragma once
+
+#include "layers.h"
+
+// A group of examples at one time step.
+struct Step {
+  int64_t t, rows, place;
+
+  Matrix before(const History& history) const { return history.at(t, rows); }
+  Matrix after(const History& history) const { return history.at(t + 1, rows); }
+};
+
+// `step` fills `hidden` after the step. `step_back` turns `d_hidden` after the step into that before it.
+struct Cell {
+  const Job& job;
+  History hidden;
+  Matrix d_hidden;
+
+  Cell(Arena& arena, const Job& job)
+      : job(job), hidden(arena, job, job.hidden_size), d_hidden(rows(arena, job.hidden_size)) {}
+
+  Matrix rows(Arena& arena, int64_t columns) const { return Matrix::by_rows(arena, job.group_size(), columns); }
+  void start(int64_t rows) { hidden.at(0, rows).clear(); }
+  void start_back() { d_hidden.clear(); }
+};
+
+struct RNN : Cell {
+  static constexpr int64_t READOUT = 4;
+  TokenLayer input;
+  Dense recurrent;
+  Matrix d_sum;
+
+  RNN(Arena& arena, const Job& job)
+      : Cell(arena, job), input(arena, job, {0, job.vocabulary_size + job.cell_size}),
+        recurrent(arena, job, job.hidden_size, job.hidden_size, 2), d_sum(rows(arena, job.hidden_size)) {}
+
+  template <class Action>
+  void each_layer(Action action) { action(input), action(recurrent); }
+
+  void add_up(Step s) {
+    input.write(s.after(hidden), s.place);
+    recurrent.add(s.after(hidden), s.before(hidden));
+  }
+  void step(Step s) { add_up(s), rectify(s.after(hidden)); }
+
+  void step_back(Step s) {
+    Matrix h = s.after(hidden), d = d_sum.first(s.rows), d_h = d_hidden.first(s.rows);
+    d.each([=](int64_t row, int64_t v) {
+      d[row][v] = where_positive(h[row][v], d_h[row][v]);
+      d_h[row][v] = Vector{};
+    });
+    input.back(d, s.place);
+    if (s.t) recurrent.back(d, s.before(hidden), d_h);
+    else recurrent.back_to_bias(d);
+  }
+};
+
+struct Gate {
+  TokenLayer input;
+  Dense recurrent;
+  History values;
+  Matrix d_sum;
+
+  Gate(Arena& arena, const Job& job, int64_t order)
+      : Gate(arena, job, job.hidden_size, {0, job.vocabulary_size + job.hidden_size, order * job.hidden_size}) {}
+  Gate(Arena& arena, const Job& job, int64_t size, Slice rows)
+      : input(arena, job, rows),
+        recurrent(arena, job, size, size, {0, rows.row_length, rows.first_row, job.vocabulary_size}, false),
+        values(arena, job, size), d_sum(Matrix::by_rows(arena, job.group_size(), size)) {}
+};
+
+struct LSTM : Cell {
+  static constexpr int64_t READOUT = 2;
+  Gate gates[4];
+  History cell, tanh_cell;
+  Matrix d_cell;
+
+  LSTM(Arena& arena, const Job& job)
+      : Cell(arena, job), gates{{arena, job, 0}, {arena, job, 1}, {arena, job, 2}, {arena, job, 3}},
+        cell(arena, job, job.hidden_size), tanh_cell(arena, job, job.hidden_size),
+        d_cell(rows(arena, job.hidden_size)) {}
+
+  template <class Action>
+  void each_layer(Action action) {
+    for (Gate& gate : gates) action(gate.input), action(gate.recurrent);
+  }
+  void start(int64_t rows) { Cell::start(rows), cell.at(0, rows).clear(); }
+  void start_back() { Cell::start_back(), d_cell.clear(); }
+
+  void step(Step s) {
+    for (Gate& gate : gates) {
+      gate.input.write(s.after(gate.values), s.place);
+      if (s.t) gate.recurrent.add(s.after(gate.values), s.before(hidden));
+    }
+    Matrix i = values(0, s), g = values(1, s), f = values(2, s), o = values(3, s);
+    Matrix old = s.before(cell), c = s.after(cell), tanh_c = s.after(tanh_cell), h = s.after(hidden);
+    // Short loops, so that the CPU can overlap their iterations.
+    h.each([=](int64_t r, int64_t v) { i[r][v] = sigmoid(i[r][v]), g[r][v] = tanh(g[r][v]); });
+    h.each([=](int64_t r, int64_t v) { f[r][v] = sigmoid(f[r][v] + 1.0f), o[r][v] = sigmoid(o[r][v]); });
+    h.each([=](int64_t r, int64_t v) {
+      c[r][v] = f[r][v] * old[r][v] + i[r][v] * g[r][v];
+      tanh_c[r][v] = tanh(c[r][v]);
+      h[r][v] = o[r][v] * tanh_c[r][v];
+    });
+  }
+
+  void step_back(Step s) {
+    for (int64_t r = 0; r < s.rows; r++) {
+      Vector *is = values(0, s)[r], *gs = values(1, s)[r], *fs = values(2, s)[r], *os = values(3, s)[r];
+      Vector *old = s.before(cell)[r], *tanh_c = s.after(tanh_cell)[r], *d_h = d_hidden[r], *d_c = d_cell[r];
+      Vector *d_i = gates[0].d_sum[r], *d_g = gates[1].d_sum[r], *d_f = gates[2].d_sum[r], *d_o = gates[3].d_sum[r];
+      for (int64_t v = 0; v < d_hidden.width; v++) {
+        Vector i = is[v], g = gs[v], f = fs[v], o = os[v];
+        Vector d = d_c[v] + d_h[v] * o * (1.0f - tanh_c[v] * tanh_c[v]);
+        d_i[v] = d * g * i * (1.0f - i);
+        d_g[v] = d * i * (1.0f - g * g);
+        d_f[v] = d * old[v] * f * (1.0f - f);
+        d_o[v] = d_h[v] * tanh_c[v] * o * (1.0f - o);
+        d_c[v] = d * f;
+        d_h[v] = Vector{};
+      }
+    }
+    for (Gate& gate : gates) {
+      gate.input.back(gate.d_sum.first(s.rows), s.place);
+      if (s.t) gate.recurrent.back(gate.d_sum.first(s.rows), s.before(hidden), d_hidden.first(s.rows));
+    }
+  }
+
+ private:
+  Matrix values(int gate, Step s) const { return s.after(gates[gate].values); }
+};

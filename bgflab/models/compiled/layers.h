@@ -1,0 +1,163 @@
+// One run's work as Python describes it, and the layers that the cells are made of.
+#pragma once
+
+#include "matrices.h"
+
+constexpr int64_t MOST_ROWS = 64;
+
+// Mirrors `_Job` in __init__.py.
+struct Job {
+  int64_t cell, hidden_size, vocabulary_size, classes, cell_size, memory_size, mlp_width;
+  int64_t examples, input_length, steps, answers;
+  const int64_t *tokens, *cues, *targets;
+  const bool* mask;
+  // In the order of the readable model's parameters. No gradients means evaluation.
+  float* const* weights;
+  float* const* gradients;
+  double* scores;
+
+  // Examples go through time in groups, small enough for the cache.
+  int64_t group_size() const { return min(examples, hidden_size < 128 ? MOST_ROWS / 2 : MOST_ROWS); }
+};
+
+// A matrix with a row per example for each time step, or two used in turn when evaluating.
+struct History {
+  int64_t slots;
+  Matrix all;
+
+  History(Arena& arena, const Job& job, int64_t columns)
+      : slots(job.gradients ? job.steps + 1 : 2), all(Matrix::by_rows(arena, slots * job.group_size(), columns)) {}
+
+  Matrix at(int64_t t, int64_t rows) const {
+    return {all[t % slots * (all.rows / slots)], rows, all.width, all.row_stride, 2};
+  }
+};
+
+// Part of an nn.Linear, whose weight is parameter `index` and has `row_length` columns.
+struct Slice {
+  int64_t index, row_length, first_row = 0, first_column = 0;
+
+  float& weight(float* const* tensors, int64_t row, int64_t column) const {
+    return tensors[index][(first_row + row) * row_length + first_column + column];
+  }
+  float* bias(float* const* tensors) const { return tensors[index + 1] + first_row; }
+};
+
+// The columns of an nn.Linear that read the one-hot token, with the layer's bias.
+struct TokenLayer {
+  const Job& job;
+  Slice slice;
+  Matrix table, gradient;
+
+  TokenLayer(Arena& arena, const Job& job, Slice slice)
+      : job(job), slice(slice),
+        table(Matrix::by_rows(arena, job.vocabulary_size + 1, job.hidden_size)),
+        gradient(Matrix::by_rows(arena, job.vocabulary_size + 1, job.hidden_size)) {}
+
+  void load() {
+    table.clear(), gradient.clear();
+    for (int64_t unit = 0; unit < job.hidden_size; unit++)
+      for (int64_t token = 0; token < job.vocabulary_size; token++)
+        floats(table[token])[unit] = slice.weight(job.weights, unit, token);
+    memcpy(bias(table), slice.bias(job.weights), job.hidden_size * sizeof(float));
+  }
+  void store() {
+    for (int64_t unit = 0; unit < job.hidden_size; unit++)
+      for (int64_t token = 0; token < job.vocabulary_size; token++)
+        slice.weight(job.gradients, unit, token) = floats(gradient[token])[unit];
+    memcpy(slice.bias(job.gradients), bias(gradient), job.hidden_size * sizeof(float));
+  }
+
+  // `place` is where the group's first example has this step's token.
+  void write(Matrix y, int64_t place) {
+    for (int64_t row = 0; row < y.rows; row++, place += job.steps) {
+      Vector *out = y[row], *token = table[job.tokens[place]], *constant = bias(table);
+      for (int64_t v = 0; v < y.width; v++) out[v] = token[v] + constant[v];
+      if (job.cues && job.cues[place] >= 0)
+        for (int64_t v = 0; v < y.width; v++) out[v] += table[job.cues[place]][v];
+    }
+  }
+  void back(Matrix d_y, int64_t place) {
+    for (int64_t row = 0; row < d_y.rows; row++, place += job.steps) {
+      Vector *d = d_y[row], *token = gradient[job.tokens[place]], *constant = bias(gradient);
+      for (int64_t v = 0; v < d_y.width; v++) token[v] += d[v], constant[v] += d[v];
+      if (job.cues && job.cues[place] >= 0)
+        for (int64_t v = 0; v < d_y.width; v++) gradient[job.cues[place]][v] += d[v];
+    }
+  }
+
+ private:
+  Vector* bias(Matrix m) const { return m[job.vocabulary_size]; }
+};
+
+// y += W x + b, and its backward pass.
+struct Dense {
+  const Job& job;
+  Slice slice;
+  int64_t inputs, outputs;
+  bool has_bias;
+  Matrix by_input, by_output, gradient, biases;
+
+  Dense(Arena& arena, const Job& job, int64_t inputs, int64_t outputs, Slice slice, bool has_bias)
+      : job(job), slice(slice), inputs(inputs), outputs(outputs), has_bias(has_bias),
+        by_input(Matrix::by_panels(arena, inputs, outputs)),
+        by_output(Matrix::by_panels(arena, job.gradients ? outputs : 0, inputs)),
+        gradient(Matrix::by_panels(arena, job.gradients ? outputs : 0, inputs)),
+        biases(Matrix::by_rows(arena, 2, outputs)) {}
+  Dense(Arena& arena, const Job& job, int64_t inputs, int64_t outputs, int64_t index)
+      : Dense(arena, job, inputs, outputs, {index, inputs}, true) {}
+
+  void load() {
+    by_input.clear(), by_output.clear(), gradient.clear(), biases.clear();
+    for (int64_t row = 0; row < outputs; row++) {
+      const float* weights = &slice.weight(job.weights, row, 0);
+      float* column = &by_input.entry(0, row);
+      for (int64_t i = 0; i < inputs; i++) column[i * 2 * LANES] = weights[i];
+    }
+    by_output.each([&](int64_t row, int64_t v) {
+      copy_part(floats(by_output.at(row, v)), &slice.weight(job.weights, row, v * LANES), v);
+    });
+    if (has_bias) memcpy(biases[0], slice.bias(job.weights), outputs * sizeof(float));
+  }
+  void store() {
+    gradient.each([&](int64_t row, int64_t v) {
+      copy_part(&slice.weight(job.gradients, row, v * LANES), floats(gradient.at(row, v)), v);
+    });
+    if (has_bias) memcpy(slice.bias(job.gradients), biases[1], outputs * sizeof(float));
+  }
+
+  void add(Matrix y, Matrix x) {
+    const Vector* bias = biases[0];
+    if (has_bias) y.each([=](int64_t row, int64_t v) { y[row][v] += bias[v]; });
+    add_product(y, plain(x), by_input);
+  }
+  void write(Matrix y, Matrix x) { y.clear(), add(y, x); }
+
+  // Adds to d_x and to the layer's own gradients.
+  void back(Matrix d_y, Matrix x, Matrix d_x) {
+    add_product(d_x, plain(d_y), by_output);
+    add_product(gradient, transposed(d_y), x);
+    back_to_bias(d_y);
+  }
+  void back_to_bias(Matrix d_y) {
+    Vector* d_bias = biases[1];
+    if (has_bias) d_y.each([=](int64_t row, int64_t v) { d_bias[v] += d_y[row][v]; });
+  }
+
+ private:
+  void copy_part(float* target, const float* source, int64_t v) const {
+    if ((v + 1) * LANES <= inputs) memcpy(target, source, sizeof(Vector));
+    else memcpy(target, source, (inputs - v * LANES) * sizeof(float));
+  }
+};
+
+inline void rectify(Matrix x) {
+  x.each([=](int64_t row, int64_t v) { x[row][v] = relu(x[row][v]); });
+}
+
+// For a layer whose input x came out of a ReLU: d_x becomes the gradient before that ReLU.
+inline void back_through_relu(Dense& layer, Matrix d_y, Matrix x, Matrix d_x) {
+  d_x.clear();
+  layer.back(d_y, x, d_x);
+  d_x.each([=](int64_t row, int64_t v) { d_x[row][v] = where_positive(x[row][v], d_x[row][v]); });
+}

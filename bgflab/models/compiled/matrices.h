@@ -1,0 +1,89 @@
+// Matrices whose rows are padded to whole vectors, the memory they live in, and their product.
+#pragma once
+
+#include "vectors.h"
+
+// Hands out the caller's scratch memory. Laying a model out at address 0 tells how much it needs.
+struct Arena {
+  uintptr_t next;
+
+  Vector* take(int64_t count) {
+    uintptr_t start = (next + 63) / 64 * 64;
+    next = start + count * sizeof(Vector);
+    return reinterpret_cast<Vector*>(start);
+  }
+};
+
+// Stored by rows, or in panels of two vectors' width, which a product reads from top to bottom.
+struct Matrix {
+  Vector* data;
+  int64_t rows, width, row_stride, panel_stride;
+
+  static Matrix by_rows(Arena& arena, int64_t rows, int64_t columns) {
+    int64_t width = vectors_for(columns);
+    // Rows a large power of two apart would compete for the same cache lines.
+    int64_t stride = width + (width * LANES % 128 ? 0 : 16 / LANES);
+    return {arena.take(rows * stride), rows, width, stride, 2};
+  }
+  static Matrix by_panels(Arena& arena, int64_t rows, int64_t columns) {
+    int64_t width = vectors_for(columns);
+    return {arena.take((width + 1) / 2 * 2 * rows), rows, width, 2, 2 * rows};
+  }
+
+  Vector* operator[](int64_t row) const { return data + row * row_stride; }
+  Vector* at(int64_t row, int64_t v) const { return (*this)[row] + v / 2 * panel_stride + v % 2; }
+  float& entry(int64_t row, int64_t column) const { return floats(at(row, column / LANES))[column % LANES]; }
+
+  Matrix first(int64_t count) const { return {data, count, width, row_stride, panel_stride}; }
+  void clear() const {
+    bool has_panels = row_stride == 2 && width > 2;
+    ::clear(data, rows * (has_panels ? (width + 1) / 2 * 2 : row_stride));
+  }
+
+  template <class Action>
+  void each(Action action) const {
+    for (int64_t row = 0; row < rows; row++)
+      for (int64_t v = 0; v < width; v++) action(row, v);
+  }
+};
+
+// The left factor of a product, which is read one number at a time and so may be transposed.
+struct Factor {
+  const float* data;
+  int64_t row_stride, column_stride;
+};
+inline Factor plain(Matrix m) { return {floats(m.data), m.row_stride * LANES, 1}; }
+inline Factor transposed(Matrix m) { return {floats(m.data), 1, m.row_stride * LANES}; }
+
+// A block of the result small enough to stay in registers.
+template <int ROWS, int WIDTH>
+inline void add_block(const Matrix& result, const Factor& a, const Matrix& b, int64_t row, int64_t v) {
+  Vector block[ROWS][WIDTH], *target = result.at(row, v);
+  const Vector* right = b.at(0, v);
+  const float* left = a.data + row * a.row_stride;
+  const int64_t stride = result.row_stride;
+  for (int i = 0; i < ROWS; i++)
+    for (int j = 0; j < WIDTH; j++) block[i][j] = target[i * stride + j];
+  for (int64_t k = 0; k < b.rows; k++, left += a.column_stride, right += b.row_stride)
+    for (int i = 0; i < ROWS; i++)
+      for (int j = 0; j < WIDTH; j++) block[i][j] += left[i * a.row_stride] * right[j];
+  for (int i = 0; i < ROWS; i++)
+    for (int j = 0; j < WIDTH; j++) target[i * stride + j] = block[i][j];
+}
+
+template <int ROWS, int WIDTH>
+inline void add_panel(const Matrix& result, const Factor& a, const Matrix& b, int64_t v) {
+  int64_t row = 0, rows = result.rows;
+  // Blocks of fewer than four rows are slow, so two rows are never left over where that can be helped.
+  for (; row + ROWS <= rows && rows - row != ROWS + 2; row += ROWS) add_block<ROWS, WIDTH>(result, a, b, row, v);
+  for (; row + 4 <= rows; row += 4) add_block<4, WIDTH>(result, a, b, row, v);
+  for (; row + 2 <= rows; row += 2) add_block<2, WIDTH>(result, a, b, row, v);
+  if (row < rows) add_block<1, WIDTH>(result, a, b, row, v);
+}
+
+// result += a b
+__attribute__((noinline)) inline void add_product(Matrix result, Factor a, Matrix b) {
+  int64_t v = 0;
+  for (; v + 2 <= result.width; v += 2) add_panel<6, 2>(result, a, b, v);
+  if (v < result.width) add_panel<8, 1>(result, a, b, v);
+}

@@ -1,0 +1,153 @@
+import os
+import shutil
+
+import pytest
+import torch
+from helpers import ON_CPU, QUICK, seeded, weights_of
+from torch.nn.functional import cross_entropy
+
+import bgflab
+from bgflab import models, tasks
+from bgflab.models.compiled import Runs, compiled_path, library
+from bgflab.tasks import Batch
+from bgflab.tasks.confounds import LabelCue
+
+pytestmark = pytest.mark.skipif(not shutil.which(os.environ.get("CXX") or "c++"), reason="needs a compiler")
+each_model = pytest.mark.parametrize("name", ["rnn", "lstm", "stack_rnn", "tape_rnn"])
+
+
+def perturbed(name, task, seed=0, **settings):
+    source = seeded(seed)
+    model = models.build(name, task, generator=source, **{"hidden_size": 16} | settings)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.3 * torch.randn(parameter.shape, generator=source) / parameter.shape[-1] ** 0.5
+    return model
+
+
+def stacked_batch(task, runs, examples, length):
+    return Batch(*(part.unflatten(0, (runs, -1)) for part in task.sample(runs * examples, length, seeded())))
+
+
+def assert_equal_to_readable(built, lengths, examples=7):
+    path, weights = compiled_path(built[0], len(built)), Runs([list(model.parameters()) for model in built])
+    for length in lengths:
+        batch = stacked_batch(built[0].task, len(built), examples, length)
+        gradients = [[torch.full_like(p, torch.nan) for p in model.parameters()] for model in built]
+        # Whatever an earlier call left in the scratch memory must not matter.
+        for scratch in path._scratch.values():
+            scratch.fill_(255)
+        scores = path.scores(batch, weights, Runs(gradients))
+        assert torch.equal(path.scores(batch, weights), scores)
+
+        for model, inputs, targets, mask, found, score in zip(
+            built, *batch, gradients, scores.T, strict=True
+        ):
+            logits = model(inputs)
+            loss = cross_entropy(logits.flatten(0, 1), targets.flatten())
+            accuracy = (logits.argmax(dim=2) == targets)[mask].double().mean()
+            assert score.tolist() == pytest.approx([loss.item(), accuracy.item()], rel=1e-5)
+            for ours, expected in zip(found, torch.autograd.grad(loss, [*model.parameters()]), strict=True):
+                torch.testing.assert_close(ours, expected, rtol=0, atol=1e-4 * expected.abs().max() + 1e-7)
+
+
+@each_model
+@pytest.mark.parametrize("task", ["MAB", "SM", LabelCue(tasks.get("BS"), 0.5)], ids=["MAB", "SM", "cue"])
+@pytest.mark.parametrize(("runs", "computation_steps"), [(1, 0), (3, 1)])
+def test_loss_accuracy_and_gradients_equal_the_readable_model(name, task, runs, computation_steps):
+    built = [perturbed(name, task, run, computation_steps=computation_steps) for run in range(runs)]
+    assert_equal_to_readable(built, lengths=[14, 1, 2, 9, 3])
+
+
+@each_model
+@pytest.mark.parametrize(("hidden_size", "examples"), [(1, 1), (3, 2), (9, 33), (23, 14), (40, 5), (128, 70)])
+def test_sizes_that_fill_no_whole_vector_or_block(name, hidden_size, examples):
+    assert_equal_to_readable([perturbed(name, "RS", hidden_size=hidden_size)], [5, 2], examples)
+
+
+@pytest.mark.parametrize("name", ["stack_rnn", "tape_rnn"])
+@pytest.mark.parametrize("cell_size", [3, 17])
+@pytest.mark.parametrize(("cells", "grow"), [(1, False), (2, False), (4, False), (5, False), (3, True)])
+def test_overflow_and_wrap_around(name, cell_size, cells, grow):
+    model = perturbed(name, "RS", memory_size=cells, cell_size=cell_size, grow_memory=grow)
+    assert_equal_to_readable([model], lengths=[11, 8, 3, 4])
+
+
+def test_saturated_gates_and_logits():
+    model = perturbed("lstm", "PC").requires_grad_(False)
+    model.gates.bias.copy_(torch.linspace(-300, 300, 64)[torch.randperm(64, generator=seeded())])
+    model.readout.weight.mul_(500)
+    assert_equal_to_readable([model.requires_grad_()], lengths=[6])
+
+
+@each_model
+def test_a_weight_that_is_not_a_number_reaches_the_loss(name):
+    model = perturbed(name, "PC").requires_grad_(False)
+    next(model.parameters())[0, 0] = torch.nan
+    assert bgflab.evaluate(model, 9)["loss"].isna().all()
+
+
+@each_model
+def test_a_run_is_the_same_in_any_stack_and_on_any_number_of_threads(name):
+    built = [perturbed(name, "RS", run) for run in range(3)]
+    batch, path = stacked_batch(built[0].task, 3, 5, 6), compiled_path(built[0])
+    alone = path.scores(Batch(*(part[2:] for part in batch)), Runs([list(built[2].parameters())]))
+    torch.set_num_threads(2)
+    try:
+        together = path.scores(batch, Runs([list(model.parameters()) for model in built]))
+    finally:
+        torch.set_num_threads(1)
+    assert torch.equal(together[:, 2:], alone)
+
+
+@each_model
+def test_training_agrees_with_the_pytorch_path(name, monkeypatch):
+    settings = {"hidden_size": 16, "window": 3} | QUICK | ON_CPU
+    compiled = bgflab.train("SM", name, **settings)
+    monkeypatch.setenv("BGFLAB_COMPILE", "0")
+    assert compiled_path(compiled.model) is None
+    plain = bgflab.train("SM", name, **settings)
+    torch.testing.assert_close(weights_of(compiled.model), weights_of(plain.model))
+    assert compiled.history.to_numpy() == pytest.approx(plain.history.to_numpy(), rel=1e-5)
+
+
+@pytest.mark.parametrize(("part", "value"), [(0, -1), (0, 99), (1, -1), (1, 2)])
+def test_a_token_out_of_range_is_refused(part, value):
+    model = perturbed("rnn", "PC")
+    batch = stacked_batch(model.task, 1, 4, 5)
+    batch[part][0, -1, -1] = value
+    with pytest.raises(ValueError, match="outside its alphabet"):
+        compiled_path(model).scores(batch, Runs([list(model.parameters())]))
+
+
+def test_a_changed_model_takes_another_path():
+    assert compiled_path(perturbed("rnn", "PC").double()) is None
+    resized = perturbed("rnn", "PC")
+    resized.cell.recurrent.bias = torch.nn.Parameter(torch.zeros(1))
+    assert compiled_path(resized) is None
+
+
+@pytest.fixture
+def rebuilding(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(library, "_loaded", library._loaded.__wrapped__)
+
+
+@pytest.mark.usefixtures("rebuilding")
+def test_without_a_working_compiler_training_goes_on(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert library.kernels() is None
+    monkeypatch.setenv("CXX", "c++ --no-such-option")
+    with pytest.warns(RuntimeWarning, match="(?s)BGFLAB_COMPILE=0.*no-such-option"):
+        assert not bgflab.train("PC", hidden_size=4, **QUICK, **ON_CPU).diverged
+
+
+@pytest.mark.usefixtures("rebuilding")
+@pytest.mark.parametrize("lanes", [4, 8, 16])
+def test_every_vector_width_and_a_cache_that_cannot_be_written(lanes, monkeypatch, tmp_path):
+    (tmp_path / "bgflab").write_text("a file where the directory should be")
+    monkeypatch.setattr(library, "_FLAGS", (*library._FLAGS, "-O0", f"-DFORCED_LANES={lanes}"))
+    built = library.kernels()
+    monkeypatch.setattr("bgflab.models.compiled.kernels", lambda: built)
+    for name in ("lstm", "stack_rnn", "tape_rnn"):
+        assert_equal_to_readable([perturbed(name, "SM", hidden_size=21)], lengths=[7])
