@@ -7,7 +7,7 @@ from helpers import QUICK, seeded, weights_of
 from torch.nn.functional import cross_entropy
 
 from bgflab import models, tasks
-from bgflab.analysis import ExtremeLength, GradientSpectra
+from bgflab.analysis import ExtremeLength, GradientSpectra, Sharpness
 from bgflab.analysis.sharpness import along_the_weights, noisy_loss
 from bgflab.analysis.spectra import binned_power
 from bgflab.tasks import Batch
@@ -47,6 +47,15 @@ def test_fisher_rao_works_through_fused_kernels():
         loss_at(model.double(), weights_of(model) * scale).item() for scale in (0.999, 1, 1.001)
     )
     assert curvature == pytest.approx((below - 2 * at + above) / 1e-6, rel=1e-3)
+
+
+def test_joining_batches_changes_no_measure(monkeypatch):
+    spec = describe(task="RS", hidden_size=8, batch_size=4, train_length=3)
+    model, measurement = spec.build_model(), Sharpness(batches=11, draws=2)
+    joined = measurement.take(model, spec)
+    monkeypatch.setattr("bgflab.analysis.sharpness._EXAMPLES_PER_PASS", 1)
+    for name, values in measurement.take(model, spec).items():
+        assert joined[name] == pytest.approx(values, rel=1e-4)
 
 
 def test_entropy_and_noisy_loss_of_a_model_that_knows_nothing():

@@ -1,6 +1,7 @@
 """The paper's three measures of sharpness, on batches from the training distribution."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from statistics import fmean
@@ -17,6 +18,8 @@ from bgflab.training.data import moved, sample_per_run
 from bgflab.training.evaluation import module_logits, score_model, scores
 from bgflab.training.randomness import Stream, generator
 from bgflab.training.spec import RunSpec
+
+_EXAMPLES_PER_PASS = 128
 
 
 class Sharpness(Measurement):
@@ -38,15 +41,28 @@ class Sharpness(Measurement):
             )
             for i, n in enumerate(lengths)
         ]
-        losses, curvatures, entropies = zip(
-            *(along_the_weights(model, batch) for batch in batches), strict=True
-        )
+        merged = list(_merged(batches, max(1, _EXAMPLES_PER_PASS // protocol.batch_size)))
+        sizes = [batch.inputs.shape[1] for batch in merged]
+        found = zip(*(along_the_weights(model, batch) for batch in merged), strict=True)
+        loss, curvature, entropy = (fmean(values, sizes) for values in found)
         return {
-            "loss": [fmean(losses)],
+            "loss": [loss],
             "lpf": [noisy_loss(model, batches, self.draws, self.noise, source)],
-            "fisher_rao": [fmean(curvatures)],
-            "shannon": [fmean(entropies)],
+            "fisher_rao": [curvature],
+            "shannon": [entropy],
         }
+
+
+def _merged(batches: Sequence[Batch], at_most: int) -> Iterator[Batch]:
+    """Batches of one shape joined, since a small one takes nearly as long as a large one."""
+    by_shape = defaultdict(list)
+    for batch in batches:
+        by_shape[batch.inputs.shape, batch.targets.shape].append(batch)
+    for alike in by_shape.values():
+        for start in range(0, len(alike), at_most):
+            yield Batch(
+                *(torch.cat(parts, dim=1) for parts in zip(*alike[start : start + at_most], strict=True))
+            )
 
 
 @torch.no_grad()
