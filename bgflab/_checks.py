@@ -46,17 +46,23 @@ class Registry(Generic[T]):
         self._kind = kind
         self._entries: dict[str, T] = {}
         self._spellings: dict[str, str] = {}
+        self._listed: list[str] = []
 
-    def add(self, name: str, entry: T, *aliases: str) -> None:
+    def add(self, name: str, entry: T, *aliases: str, listed: bool = True) -> None:
+        """An entry that is not `listed` is found by its name, and left out of `names`."""
         self._entries[name] = entry
+        self._listed += [name] * listed
         self._spellings.update({fold(spelling): name for spelling in (name, *aliases)})
 
     def names(self) -> list[str]:
-        return list(self._entries)
+        return list(self._listed)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._entries
 
     def canonical(self, name: object) -> str:
         if not isinstance(name, str) or fold(name) not in self._spellings:
-            raise unknown(self._kind, name, self._entries)
+            raise unknown(self._kind, name, self._listed)
         return self._spellings[fold(name)]
 
     def get(self, name: object) -> T:

@@ -1,10 +1,11 @@
 """The frequencies in each layer's gradient, as training goes on."""
 
 import math
+import re
 from typing import Any, ClassVar
 
 import torch
-from pydantic import Field
+from pydantic import Field, field_validator
 from torch import Tensor
 
 from bgflab._checks import InputError
@@ -48,6 +49,17 @@ class GradientSpectra(Measurement):
     """Shared evenly among the tensors."""
     unit_norm: bool = False
     """Scale each step's gradient to norm 1 first, for comparing runs."""
+    tensors: str = ""
+    """A regular expression. Only tensors with a match in their name are recorded."""
+
+    @field_validator("tensors")
+    @classmethod
+    def _require_a_pattern(cls, value: str) -> str:
+        try:
+            re.compile(value)
+        except re.error as error:
+            raise ValueError(f"is not a regular expression ({error})") from None
+        return value
 
     def check(self, spec: RunSpec) -> None:
         if self.start + self.segment > spec.protocol.steps:
@@ -64,10 +76,14 @@ class _Recorder(Probe):
     def __init__(self, options: GradientSpectra, stack: Stack) -> None:
         self._options, self._stack = options, stack
         source, layout = generator(0, Stream.MEASUREMENT), stack.layout
-        per_tensor = max(1, options.coordinates // len(layout.shapes))
+        chosen = [name for name in layout.shapes if re.search(options.tensors, name)]
+        if not chosen:
+            raise InputError(f"tensors={options.tensors!r} matches none of {', '.join(layout.shapes)}")
+        per_tensor = max(1, options.coordinates // len(chosen))
         self._columns = {
             name: columns.flatten()[torch.randperm(columns.numel(), generator=source)[:per_tensor]]
             for name, columns in layout.views(torch.arange(layout.width)).items()
+            if name in chosen
         }
         self._all_columns = torch.cat(list(self._columns.values())).to(stack.device)
         self._signals = stack.gradients.new_zeros(options.segment, len(stack.models), len(self._all_columns))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from bgflab._checks import Component, Options, Registry
-from bgflab.models import memory, recurrent, transformer
+from bgflab.models import deep, memory, recurrent, transformer
 from bgflab.models.fast import FastPath
 from bgflab.models.fast.cells import FastLSTM, FastRNN
 from bgflab.models.fast.stack import FastStackRNN
@@ -19,6 +19,7 @@ from bgflab.tasks import Task
 @dataclass(frozen=True, kw_only=True)
 class Architecture(Component):
     build: Callable[[Task, Any, torch.Generator | None], Any] = field(compare=False)
+    has_fast_path: bool = False
 
 
 MODELS = Registry[Architecture]("model")
@@ -29,7 +30,7 @@ _FAST_PATHS: dict[type, Callable[[Any], FastPath]] = {}
 def _register(
     name: str, module: type, options: type[Options], fast: Callable[[Any], FastPath], *aliases: str
 ) -> None:
-    MODELS.add(name, Architecture(name=name, options=options, build=module), *aliases)
+    MODELS.add(name, Architecture(name=name, options=options, build=module, has_fast_path=True), *aliases)
     _FAST_PATHS[module] = fast
 
 
@@ -47,6 +48,11 @@ _register_transformer("alibi", transformer.AlibiTransformer, transformer.Transfo
 # The paper's "TF (Rot)" is Transformer-XL's relative encoding, not the rotary one.
 _register_transformer("relative", transformer.RelativeTransformer, transformer.SinusoidOptions, "tf_rot")
 _register_transformer("rotary", transformer.RotaryTransformer, transformer.RotaryOptions)
+for _deep in (
+    Architecture(name="deep_lstm", options=deep.DeepLSTMOptions, build=deep.DeepLSTM),
+    Architecture(name="decoder", options=deep.DecoderOptions, build=deep.Decoder),
+):
+    MODELS.add(_deep.name, _deep, listed=False)
 
 
 def fast_path(model: torch.nn.Module) -> FastPath | None:

@@ -1,12 +1,12 @@
 """The 15 tasks of "Neural Networks and the Chomsky Hierarchy"."""
 
 from bgflab._checks import Registry
-from bgflab.tasks import binary, modular, regular, stack, strings
+from bgflab.tasks import binary, composition, modular, regular, stack, strings
 from bgflab.tasks.base import Batch, Task
 
 __all__ = ["Batch", "Task", "get", "names"]
 
-_TASKS = Registry[Task]("task")
+TASKS = Registry[Task]("task")
 for _task, _abbreviation in [
     (regular.EvenPairs(), "EP"),
     (regular.ParityCheck(), "PC"),
@@ -24,14 +24,16 @@ for _task, _abbreviation in [
     (binary.ComputeSqrt(), "CS"),
     (strings.BucketSort(), "BS"),
 ]:
-    _TASKS.add(_task.name, _task, _abbreviation)
+    TASKS.add(_task.name, _task, _abbreviation)
+for _task in (composition.Composition(), composition.SmallComposition()):
+    TASKS.add(_task.name, _task, listed=False)
 
 
 def names() -> list[str]:
-    """The tasks' names, from the lowest level of the hierarchy to the highest."""
-    return _TASKS.names()
+    """The benchmark's tasks, from the lowest level of the hierarchy to the highest."""
+    return TASKS.names()
 
 
 def get(name: str | Task) -> Task:
     """The task with this name or abbreviation, in any case and with any separators. A Task passes through."""
-    return name if isinstance(name, Task) else _TASKS.get(name)
+    return name if isinstance(name, Task) else TASKS.get(name)

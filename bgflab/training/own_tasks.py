@@ -25,8 +25,8 @@ def find_task(value: Any) -> tasks.Task:
 
 
 def task_fingerprint(task: tasks.Task) -> str:
-    """Empty for the benchmark's tasks, which their names identify."""
-    is_built_in = task.name in tasks.names() and type(task) is type(tasks.get(task.name)) and not vars(task)
+    """Empty for bgflab's own tasks, which their names identify."""
+    is_built_in = task.name in tasks.TASKS and type(task) is type(tasks.get(task.name)) and not vars(task)
     return "" if is_built_in else fingerprint(task)
 
 

@@ -31,7 +31,7 @@ class Cost(NamedTuple):
 
 def stack_key(spec: RunSpec) -> Hashable:
     """Runs with equal keys can share a stack."""
-    if spec.has_own_parts:
+    if spec.has_own_parts or not spec.architecture.has_fast_path:
         return spec
     shared = tuple(item for item in spec.protocol if item[0] not in ("seed", "max_grad_norm"))
     return spec.task_key, spec.architecture, spec.model_options, shared, spec.method.updater.stack_key(spec)
@@ -49,10 +49,11 @@ def _model_cost(spec: RunSpec) -> tuple[int, ...]:
     if (key := (spec.architecture, spec.model_options, spec.task_key, train, test)) not in _MODEL_COSTS:
         with torch.device("meta"):
             model = spec.architecture.build(spec.task, spec.model_options, None)
-        fast = fast_path(model)
-        assert fast is not None
+        weights = sum(parameter.numel() for parameter in model.parameters())
+        if (fast := fast_path(model)) is None:
+            return _MODEL_COSTS.setdefault(key, (weights, weights * (train + 1) // 2, 0, 0))
         _MODEL_COSTS[key] = (
-            sum(parameter.numel() for parameter in model.parameters()),
+            weights,
             fast.multiplications_per_example((train + 1) // 2),
             fast.floats_per_example(train, training=True),
             fast.floats_per_example(test, training=False),

@@ -9,6 +9,7 @@ from torch import nn
 from bgflab._checks import Component, Options, fold
 from bgflab.models.registry import Architecture
 from bgflab.tasks import Task
+from bgflab.tasks.composition import Composition
 from bgflab.tasks.confounds import LabelCue, LengthConfound
 from bgflab.training.methods import Method
 from bgflab.training.own_tasks import remember_task
@@ -64,12 +65,14 @@ class RunSpec:
 
     @property
     def training_task(self) -> Task:
-        protocol = self.protocol
+        protocol, task = self.protocol, self.plain_task
+        if isinstance(task, Composition):
+            task = task.only("training")
         if protocol.confound == "label_cue":
-            return LabelCue(self.plain_task, protocol.confound_rate)
+            return LabelCue(task, protocol.confound_rate)
         if protocol.confound == "length":
-            return LengthConfound(self.plain_task, protocol.confound_rate, protocol.train_length)
-        return self.plain_task
+            return LengthConfound(task, protocol.confound_rate, protocol.train_length)
+        return task
 
     def __post_init__(self) -> None:
         _ = self.training_task  # Refuses a confound that does not fit the task.
