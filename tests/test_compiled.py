@@ -1,24 +1,28 @@
 import os
 import shutil
 
+import numpy as np
 import pytest
 import torch
-from helpers import ON_CPU, QUICK, seeded, weights_of
+from helpers import ON_CPU, QUICK, seeded, tiny
 from torch.nn.functional import cross_entropy
 
 import bgflab
 from bgflab import models, tasks
 from bgflab.models.compiled import Runs, compiled_path, library
+from bgflab.studies.main_benchmark import RECURRENT, TRANSFORMERS
 from bgflab.tasks import Batch
 from bgflab.tasks.confounds import LabelCue
+from bgflab.training.grid import describe_grid
+from bgflab.training.trainer import Trainer
 
 pytestmark = pytest.mark.skipif(not shutil.which(os.environ.get("CXX") or "c++"), reason="needs a compiler")
-each_model = pytest.mark.parametrize("name", ["rnn", "lstm", "stack_rnn", "tape_rnn"])
+each_model = pytest.mark.parametrize("name", RECURRENT + TRANSFORMERS)
 
 
 def perturbed(name, task, seed=0, **settings):
     source = seeded(seed)
-    model = models.build(name, task, generator=source, **{"hidden_size": 16} | settings)
+    model = models.build(name, task, generator=source, **tiny(name) | settings).eval()
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.3 * torch.randn(parameter.shape, generator=source) / parameter.shape[-1] ** 0.5
@@ -59,10 +63,17 @@ def test_loss_accuracy_and_gradients_equal_the_readable_model(name, task, runs, 
     assert_equal_to_readable(built, lengths=[14, 1, 2, 9, 3])
 
 
-@each_model
+@pytest.mark.parametrize("name", RECURRENT)
 @pytest.mark.parametrize(("hidden_size", "examples"), [(1, 1), (3, 2), (9, 33), (23, 14), (40, 5), (128, 70)])
 def test_sizes_that_fill_no_whole_vector_or_block(name, hidden_size, examples):
     assert_equal_to_readable([perturbed(name, "RS", hidden_size=hidden_size)], [5, 2], examples)
+
+
+@pytest.mark.parametrize("name", TRANSFORMERS)
+@pytest.mark.parametrize(("width", "heads", "layers"), [(16, 16, 1), (48, 2, 3), (32, 1, 2), (128, 8, 2)])
+def test_heads_of_any_size_and_several_blocks_of_queries(name, width, heads, layers):
+    model = perturbed(name, "RS", hidden_size=width, num_heads=heads, num_layers=layers)
+    assert_equal_to_readable([model], lengths=[53, 4], examples=3)
 
 
 @pytest.mark.parametrize("name", ["stack_rnn", "tape_rnn"])
@@ -102,13 +113,19 @@ def test_a_run_is_the_same_in_any_stack_and_on_any_number_of_threads(name):
 
 @each_model
 def test_training_agrees_with_the_pytorch_path(name, monkeypatch):
-    settings = {"hidden_size": 16, "window": 3} | QUICK | ON_CPU
-    compiled = bgflab.train("SM", name, **settings)
+    specs = describe_grid(
+        task="SM", model=name, window=3, seed=[0, 1], **tiny(name), **QUICK | {"batch_size": 20}
+    )
+    compiled = Trainer(specs, torch.device("cpu"))
     monkeypatch.setenv("BGFLAB_COMPILE", "0")
-    assert compiled_path(compiled.model) is None
-    plain = bgflab.train("SM", name, **settings)
-    torch.testing.assert_close(weights_of(compiled.model), weights_of(plain.model))
-    assert compiled.history.to_numpy() == pytest.approx(plain.history.to_numpy(), rel=1e-5)
+    plain = Trainer(specs, torch.device("cpu"))
+    assert type(compiled.stack) is not type(plain.stack)
+    while not plain.is_done:
+        compiled.advance()
+        plain.advance()
+        # Dropout is on, and both paths take the same masks.
+        torch.testing.assert_close(compiled.stack.gradients, plain.stack.gradients, rtol=0, atol=2e-6)
+    assert np.array(compiled.histories) == pytest.approx(np.array(plain.histories), rel=1e-5)
 
 
 @pytest.mark.parametrize(("part", "value"), [(0, -1), (0, 99), (1, -1), (1, 2)])
@@ -122,6 +139,8 @@ def test_a_token_out_of_range_is_refused(part, value):
 
 def test_a_changed_model_takes_another_path():
     assert compiled_path(perturbed("rnn", "PC").double()) is None
+    assert compiled_path(perturbed("transformer_rotary", "PC")) is None
+    assert compiled_path(perturbed("transformer_none", "PC", hidden_size=24)) is None
     resized = perturbed("rnn", "PC")
     resized.cell.recurrent.bias = torch.nn.Parameter(torch.zeros(1))
     assert compiled_path(resized) is None
@@ -151,3 +170,5 @@ def test_every_vector_width_and_a_cache_that_cannot_be_written(lanes, monkeypatc
     monkeypatch.setattr("bgflab.models.compiled.kernels", lambda: built)
     for name in ("lstm", "stack_rnn", "tape_rnn"):
         assert_equal_to_readable([perturbed(name, "SM", hidden_size=21)], lengths=[7])
+    for name in ("transformer_alibi", "transformer_relative"):
+        assert_equal_to_readable([perturbed(name, "SM")], lengths=[18])

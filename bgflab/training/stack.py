@@ -1,7 +1,7 @@
 """The models of several runs as one batched computation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -76,6 +76,9 @@ class Stack(ABC):
                 setattr(model.get_submodule(owner), attribute, saved.to(self.device))
         self.gradient_evaluations, self.gradient_examples = state["work"]
 
+    def _dropout_sources(self, step: int, repeat: int) -> Iterator[torch.Generator]:
+        return (generator(seed, Stream.DROPOUT, step, repeat, device=self.device) for seed in self.seeds)
+
     def _store_gradients(
         self, logits: Tensor, targets: Tensor, mask: Tensor, leaves: Sequence[Tensor]
     ) -> Tensor:
@@ -99,8 +102,8 @@ class _FastStack(Stack):
         )
 
     def _backward(self, batch: Batch, step: int, repeat: int) -> Tensor:
-        sources = (generator(seed, Stream.DROPOUT, step, repeat, device=self.device) for seed in self.seeds)
-        return (self._graphed or self._pass)(*batch, *self._fast.draw_noise(sources, batch.inputs))
+        noise = self._fast.draw_noise(self._dropout_sources(step, repeat), batch.inputs)
+        return (self._graphed or self._pass)(*batch, *noise)
 
     @torch.enable_grad()
     def _pass(self, inputs: Tensor, targets: Tensor, mask: Tensor, *noise: Tensor) -> Tensor:
@@ -113,16 +116,19 @@ class _FastStack(Stack):
 
 
 class _CompiledStack(Stack):
-    def __init__(self, models: Sequence[nn.Module], seeds: Sequence[int], path: CompiledPath) -> None:
+    def __init__(
+        self, models: Sequence[nn.Module], seeds: Sequence[int], fast: FastPath, path: CompiledPath
+    ) -> None:
         super().__init__(models, seeds)
-        self._path = path
+        self._fast, self._path = fast, path
         self._weights, self._gradients = (
             Runs([list(self.layout.views(row).values()) for row in rows])
             for rows in (self.weights, self.gradients)
         )
 
     def _backward(self, batch: Batch, step: int, repeat: int) -> Tensor:
-        return self._path.scores(batch, self._weights, self._gradients).float()
+        noise = self._fast.draw_noise(self._dropout_sources(step, repeat), batch.inputs)
+        return self._path.scores(batch, self._weights, self._gradients, noise).float()
 
     def score(self, batch: Batch) -> Tensor:
         return self._path.scores(batch, self._weights)
@@ -156,5 +162,5 @@ def stack_of(models: Sequence[nn.Module], seeds: Sequence[int], classes: int, cu
     if fast is None or not all(parameter.requires_grad for parameter in models[0].parameters()):
         return _SingleModule(models, seeds, classes)
     if compiled := compiled_path(models[0], len(models)):
-        return _CompiledStack(models, seeds, compiled)
+        return _CompiledStack(models, seeds, fast, compiled)
     return _FastStack(models, seeds, fast, cuda_graphs)

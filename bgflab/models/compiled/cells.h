@@ -32,7 +32,7 @@ struct RNN : Cell {
   Matrix d_sum;
 
   RNN(Arena& arena, const Job& job)
-      : Cell(arena, job), input(arena, job, {0, job.vocabulary_size + job.cell_size}),
+      : Cell(arena, job), input(arena, job, {0, job.vocabulary_size + job.cell_size}, job.steps),
         recurrent(arena, job, job.hidden_size, job.hidden_size, 2), d_sum(rows(arena, job.hidden_size)) {}
 
   template <class Action>
@@ -65,7 +65,7 @@ struct Gate {
   Gate(Arena& arena, const Job& job, int64_t order)
       : Gate(arena, job, job.hidden_size, {0, job.vocabulary_size + job.hidden_size, order * job.hidden_size}) {}
   Gate(Arena& arena, const Job& job, int64_t size, Slice rows)
-      : input(arena, job, rows),
+      : input(arena, job, rows, job.steps),
         recurrent(arena, job, size, size, {0, rows.row_length, rows.first_row, job.vocabulary_size}, false),
         values(arena, job, size), d_sum(Matrix::by_rows(arena, job.group_size(), size)) {}
 };

@@ -1,23 +1,40 @@
-// One run's work as Python describes it, and the layers that the cells are made of.
+// One run's work as Python describes it, and the layers that the models are made of.
 #pragma once
 
 #include "matrices.h"
+
+// In the order of `KINDS` in description.py.
+enum Kind { PLAIN_RNN, GATED_RNN, STACK_RNN, TAPE_RNN, NO_POSITIONS, SINCOS, ALIBI, RELATIVE };
 
 constexpr int64_t MOST_ROWS = 64;
 
 // Mirrors `_Job` in __init__.py.
 struct Job {
-  int64_t cell, hidden_size, vocabulary_size, classes, cell_size, memory_size, mlp_width;
+  int64_t kind, hidden_size, vocabulary_size, classes, cell_size, memory_size, mlp_width, num_layers, num_heads;
   int64_t examples, input_length, steps, answers;
   const int64_t *tokens, *cues, *targets;
   const bool* mask;
   // In the order of the readable model's parameters. No gradients means evaluation.
   float* const* weights;
   float* const* gradients;
+  // For a Transformer: dropout masks in the order of their use, or none; and a table of sinusoids.
+  const float* const* dropout;
+  const float* sinusoids;
   double* scores;
 
   // Examples go through time in groups, small enough for the cache.
   int64_t group_size() const { return min(examples, hidden_size < 128 ? MOST_ROWS / 2 : MOST_ROWS); }
+
+  // Adds one answer to the mean loss and to the count of right ones, and turns its logits into their gradient.
+  void score(Vector* logits, int64_t place) const {
+    float *values = floats(logits), weight = 1.0f / (examples * answers);
+    int64_t target = targets[place], guess = argmax(values, classes);
+    float margin = values[guess] - values[target];
+    scores[0] += double(weight) * (margin + logf(softmax(logits, classes)));
+    scores[1] += mask[place] && guess == target;
+    values[target] -= 1;
+    for (int64_t v = 0; v < vectors_for(classes); v++) logits[v] *= weight;
+  }
 };
 
 // A matrix with a row per example for each time step, or two used in turn when evaluating.
@@ -43,14 +60,16 @@ struct Slice {
   float* bias(float* const* tensors) const { return tensors[index + 1] + first_row; }
 };
 
-// The columns of an nn.Linear that read the one-hot token, with the layer's bias.
+// The columns of an nn.Linear that read the one-hot token. Successive rows' tokens are `stride` apart.
 struct TokenLayer {
   const Job& job;
   Slice slice;
+  int64_t stride;
+  bool has_bias;
   Matrix table, gradient;
 
-  TokenLayer(Arena& arena, const Job& job, Slice slice)
-      : job(job), slice(slice),
+  TokenLayer(Arena& arena, const Job& job, Slice slice, int64_t stride, bool has_bias = true)
+      : job(job), slice(slice), stride(stride), has_bias(has_bias),
         table(Matrix::by_rows(arena, job.vocabulary_size + 1, job.hidden_size)),
         gradient(Matrix::by_rows(arena, job.vocabulary_size + 1, job.hidden_size)) {}
 
@@ -59,18 +78,18 @@ struct TokenLayer {
     for (int64_t unit = 0; unit < job.hidden_size; unit++)
       for (int64_t token = 0; token < job.vocabulary_size; token++)
         floats(table[token])[unit] = slice.weight(job.weights, unit, token);
-    memcpy(bias(table), slice.bias(job.weights), job.hidden_size * sizeof(float));
+    if (has_bias) memcpy(bias(table), slice.bias(job.weights), job.hidden_size * sizeof(float));
   }
   void store() {
     for (int64_t unit = 0; unit < job.hidden_size; unit++)
       for (int64_t token = 0; token < job.vocabulary_size; token++)
         slice.weight(job.gradients, unit, token) = floats(gradient[token])[unit];
-    memcpy(slice.bias(job.gradients), bias(gradient), job.hidden_size * sizeof(float));
+    if (has_bias) memcpy(slice.bias(job.gradients), bias(gradient), job.hidden_size * sizeof(float));
   }
 
-  // `place` is where the group's first example has this step's token.
+  // `place` is where the first row's token is.
   void write(Matrix y, int64_t place) {
-    for (int64_t row = 0; row < y.rows; row++, place += job.steps) {
+    for (int64_t row = 0; row < y.rows; row++, place += stride) {
       Vector *out = y[row], *token = table[job.tokens[place]], *constant = bias(table);
       for (int64_t v = 0; v < y.width; v++) out[v] = token[v] + constant[v];
       if (job.cues && job.cues[place] >= 0)
@@ -78,7 +97,7 @@ struct TokenLayer {
     }
   }
   void back(Matrix d_y, int64_t place) {
-    for (int64_t row = 0; row < d_y.rows; row++, place += job.steps) {
+    for (int64_t row = 0; row < d_y.rows; row++, place += stride) {
       Vector *d = d_y[row], *token = gradient[job.tokens[place]], *constant = bias(gradient);
       for (int64_t v = 0; v < d_y.width; v++) token[v] += d[v], constant[v] += d[v];
       if (job.cues && job.cues[place] >= 0)

@@ -15,7 +15,7 @@ import warnings
 from pathlib import Path
 
 _SOURCES = Path(__file__).parent
-_FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-exceptions", "-fno-strict-aliasing", "-fPIC")
+_FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-exceptions", "-fPIC")
 _FOR_THIS_CPU = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
 
 
@@ -61,7 +61,7 @@ def _from_cache_or_built(command: list[str]) -> ctypes.CDLL:
         workshop = tempfile.TemporaryDirectory()
     with workshop as directory:
         built = Path(directory, cached.name)
-        _output([*command, "-shared", str(_SOURCES / "unroll.cpp"), "-o", str(built)])
+        _output([*command, "-shared", str(_SOURCES / "run.cpp"), "-o", str(built)])
         library = ctypes.CDLL(str(built))
         with contextlib.suppress(OSError):
             built.replace(cached)

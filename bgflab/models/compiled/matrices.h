@@ -35,6 +35,7 @@ struct Matrix {
   float& entry(int64_t row, int64_t column) const { return floats(at(row, column / LANES))[column % LANES]; }
 
   Matrix first(int64_t count) const { return {data, count, width, row_stride, panel_stride}; }
+  Matrix from(int64_t row, int64_t count) const { return {(*this)[row], count, width, row_stride, panel_stride}; }
   void clear() const {
     bool has_panels = row_stride == 2 && width > 2;
     ::clear(data, rows * (has_panels ? (width + 1) / 2 * 2 : row_stride));
@@ -52,8 +53,8 @@ struct Factor {
   const float* data;
   int64_t row_stride, column_stride;
 };
-inline Factor plain(Matrix m) { return {floats(m.data), m.row_stride * LANES, 1}; }
-inline Factor transposed(Matrix m) { return {floats(m.data), 1, m.row_stride * LANES}; }
+inline Factor plain(Matrix m, int64_t column = 0) { return {floats(m.data) + column, m.row_stride * LANES, 1}; }
+inline Factor transposed(Matrix m, int64_t column = 0) { return {floats(m.data) + column, 1, m.row_stride * LANES}; }
 
 // A block of the result small enough to stay in registers.
 template <int ROWS, int WIDTH>

@@ -15,12 +15,15 @@ constexpr int64_t LANES = 8;
 constexpr int64_t LANES = 4;
 #endif
 
-typedef float Vector __attribute__((vector_size(4 * LANES), may_alias));
+typedef float Vector __attribute__((vector_size(4 * LANES)));
+typedef float Unaligned __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
 
 inline int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
 inline int64_t vectors_for(int64_t floats) { return (floats + LANES - 1) / LANES; }
 inline float* floats(Vector* vectors) { return reinterpret_cast<float*>(vectors); }
+inline Vector vector_at(const float* place) { return *reinterpret_cast<const Unaligned*>(place); }
+inline void add_at(float* place, Vector x) { *reinterpret_cast<Unaligned*>(place) += x; }
 inline void clear(Vector* vectors, int64_t count) { memset(vectors, 0, count * sizeof(Vector)); }
 
 // Comparisons are written so that NaN passes through, since that is how a diverged run is noticed.

@@ -1,0 +1,269 @@
+// A Transformer's pass over a batch, for widths that fill whole vectors. The equations are in ../transformer.py.
+#pragma once
+
+#include <stdlib.h>
+
+#include <new>
+
+#include "attention.h"
+
+// Examples taken together, so that the dense layers get about this many rows.
+inline int64_t examples_per_group(const Job& job) { return min(job.examples, 1 + 96 / job.steps); }
+
+inline Matrix group_matrix(Arena& arena, const Job& job, int64_t positions, int64_t widths = 1) {
+  return Matrix::by_rows(arena, examples_per_group(job) * positions, widths * job.hidden_size);
+}
+
+// Multiplies x by dropout mask `index`, from its row `first_row` on.
+inline void drop_out(const Job& job, Matrix x, int64_t index, int64_t first_row) {
+  if (!job.dropout) return;
+  const float* mask = job.dropout[index] + first_row * job.hidden_size;
+  x.each([=](int64_t row, int64_t v) { x[row][v] *= vector_at(mask + (row * x.width + v) * LANES); });
+}
+
+// output = LayerNorm(h + dropout(update))
+struct Residual {
+  const Job& job;
+  int64_t index, mask;
+  Matrix standard, output, inverse_spread;
+
+  Residual(Arena& arena, const Job& job, int64_t positions, int64_t index, int64_t mask)
+      : job(job), index(index), mask(mask), standard(group_matrix(arena, job, positions)),
+        output(group_matrix(arena, job, positions)), inverse_spread(Matrix::by_rows(arena, 1, output.rows)) {}
+
+  void load() {
+    for (int64_t i = index; job.gradients && i < index + 2; i++) memset(job.gradients[i], 0, job.hidden_size * sizeof(float));
+  }
+  void store() {}
+
+  Matrix forward(Matrix h, Matrix update, int64_t first_row) {
+    drop_out(job, update, mask, first_row);
+    const float *gain = job.weights[index], *bias = job.weights[index + 1], share = 1.0f / job.hidden_size;
+    for (int64_t row = 0; row < h.rows; row++) {
+      Vector *z = standard[row], *y = output[row], total = {}, squares = {};
+      for (int64_t v = 0; v < h.width; v++) total += z[v] = h[row][v] + update[row][v];
+      const float mean = share * sum(total);
+      for (int64_t v = 0; v < h.width; v++) z[v] -= mean, squares += z[v] * z[v];
+      const float inverse = floats(inverse_spread[0])[row] = 1 / sqrtf(share * sum(squares) + 1e-5f);
+      for (int64_t v = 0; v < h.width; v++)
+        z[v] *= inverse, y[v] = z[v] * vector_at(gain + v * LANES) + vector_at(bias + v * LANES);
+    }
+    return output.first(h.rows);
+  }
+
+  // Turns the output's gradient `d` into h's, and fills the update's.
+  void back(Matrix d, Matrix d_update, int64_t first_row) {
+    const float *gain = job.weights[index], share = 1.0f / job.hidden_size;
+    float *d_gain = job.gradients[index], *d_bias = job.gradients[index + 1];
+    for (int64_t row = 0; row < d.rows; row++) {
+      Vector *z = standard[row], *g = d[row], total = {}, along = {};
+      for (int64_t v = 0; v < d.width; v++) {
+        add_at(d_gain + v * LANES, g[v] * z[v]), add_at(d_bias + v * LANES, g[v]);
+        g[v] *= vector_at(gain + v * LANES), total += g[v], along += g[v] * z[v];
+      }
+      const float mean = share * sum(total), slope = share * sum(along), inverse = floats(inverse_spread[0])[row];
+      for (int64_t v = 0; v < d.width; v++) d_update[row][v] = g[v] = inverse * (g[v] - mean - slope * z[v]);
+    }
+    drop_out(job, d_update, mask, first_row);
+  }
+};
+
+// The position terms of one layer. They are the same for every example.
+struct RelativePositions {
+  const Job& job;
+  int64_t index;
+  Dense projection;
+  Matrix sinusoids, projected;
+  RelativeTerms terms;
+
+  RelativePositions(Arena& arena, const Job& job, int64_t index, int64_t width, int64_t offsets)
+      : job(job), index(index), projection(arena, job, width, width, {index + 5, width}, false),
+        sinusoids(Matrix::by_rows(arena, offsets, width)), projected(Matrix::by_rows(arena, offsets, width)) {
+    terms.by_offset = Matrix::by_rows(arena, width, offsets + QUERY_BLOCK);
+    terms.d_by_offset = Matrix::by_rows(arena, width, offsets + QUERY_BLOCK);
+  }
+
+  void load() {
+    projection.load(), terms.by_offset.clear(), terms.d_by_offset.clear();
+    sinusoids.each([&](int64_t row, int64_t v) {
+      sinusoids[row][v] = vector_at(job.sinusoids + (row * sinusoids.width + v) * LANES);
+    });
+    projection.write(projected, sinusoids);
+    each_entry([&](int64_t offset, int64_t c) { floats(terms.by_offset[c])[offset] = floats(projected[offset])[c]; });
+    terms.content_bias = job.weights[index], terms.position_bias = job.weights[index + 1];
+    if (!job.gradients) return;
+    terms.d_content_bias = job.gradients[index], terms.d_position_bias = job.gradients[index + 1];
+    for (int64_t c = 0; c < job.hidden_size; c++) terms.d_content_bias[c] = terms.d_position_bias[c] = 0;
+  }
+  void store() {
+    add_product(projection.gradient, plain(terms.d_by_offset), sinusoids);
+    projection.store();
+  }
+
+ private:
+  template <class Action>
+  void each_entry(Action action) {
+    for (int64_t offset = 0; offset < projected.rows; offset++)
+      for (int64_t c = 0; c < job.hidden_size; c++) action(offset, c);
+  }
+};
+
+// What one layer's passes need only for a moment, and so all layers share.
+struct Workspace {
+  Mixer mixer;
+  Matrix update, d_wide;
+  Projections d;
+
+  Workspace(Arena& arena, const Job& job)
+      : mixer(arena, job), update(group_matrix(arena, job, job.steps)),
+        d_wide(group_matrix(arena, job, job.gradients ? job.steps : 0, 4)),
+        d{group_matrix(arena, job, job.steps), group_matrix(arena, job, job.steps),
+          group_matrix(arena, job, job.steps), group_matrix(arena, job, job.steps)} {}
+};
+
+struct Layer {
+  const Job& job;
+  // The last layer computes only the answers' positions.
+  int64_t queries, width, extra, index, mask;
+  Dense query, key, value, output, expand, contract;
+  RelativePositions relative;
+  Residual after_attention, after_feed_forward;
+  Matrix input, asking, wide, d_output;
+  Projections x;
+
+  static int64_t first_parameter(const Job& job, int64_t depth) { return 1 + depth * (job.kind == RELATIVE ? 15 : 12); }
+
+  Layer(Arena& arena, const Job& job, int64_t depth)
+      : job(job), queries(depth + 1 < job.num_layers ? job.steps : job.answers), width(job.hidden_size),
+        extra(job.kind == RELATIVE), index(first_parameter(job, depth)), mask(2 * depth + (job.kind == SINCOS)),
+        query(projection(arena, 2 * extra)), key(projection(arena, 2 * extra + 1)),
+        value(projection(arena, 2 * extra + 2)), output(projection(arena, 3 * extra + 3)),
+        expand(arena, job, width, 4 * width, index + 3 * extra + 6),
+        contract(arena, job, 4 * width, width, index + 3 * extra + 8),
+        relative(arena, job, index, extra * width, extra * (2 * job.steps - 1)),
+        after_attention(arena, job, queries, index + 3 * extra + 4, mask),
+        after_feed_forward(arena, job, queries, index + 3 * extra + 10, mask + 1), input(),
+        asking(group_matrix(arena, job, queries)), wide(group_matrix(arena, job, queries, 4)),
+        d_output(group_matrix(arena, job, queries)),
+        x{group_matrix(arena, job, queries), group_matrix(arena, job, job.steps), group_matrix(arena, job, job.steps),
+          group_matrix(arena, job, queries)} {}
+
+  template <class Action>
+  void each_layer(Action act) {
+    act(query), act(key), act(value), act(output), act(expand), act(contract);
+    act(after_attention), act(after_feed_forward);
+    if (extra) act(relative);
+  }
+
+  // For the examples from `first` on.
+  Matrix forward(Matrix h, int64_t first, Workspace& work) {
+    input = h;
+    const int64_t examples = h.rows / job.steps, rows = examples * queries;
+    Matrix own = asking.first(rows), update = work.update.first(rows);
+    each_query(examples, [=](int64_t row, int64_t source, int64_t v) { own[row][v] = h[source][v]; });
+    query.write(x.query.first(rows), own), key.write(x.key.first(h.rows), h), value.write(x.value.first(h.rows), h);
+    for (int64_t e = 0; e < examples; e++) work.mixer.forward(x.of_example(e, queries, job.steps), relative.terms);
+    output.write(update, x.mixed);
+    own = after_attention.forward(own, update, first * queries);
+    expand.write(wide.first(rows), own), rectify(wide.first(rows));
+    contract.write(update, wide);
+    return after_feed_forward.forward(own, update, first * queries);
+  }
+
+  // From `d_output` to `d_input`.
+  void back(Matrix d_input, int64_t first, Workspace& work) {
+    const int64_t examples = input.rows / job.steps, rows = examples * queries;
+    Matrix d = d_output.first(rows), d_update = work.update.first(rows), d_wide = work.d_wide.first(rows);
+    after_feed_forward.back(d, d_update, first * queries);
+    back_through_relu(contract, d_update, wide.first(rows), d_wide);
+    expand.back(d_wide, after_attention.output.first(rows), d);
+    after_attention.back(d, d_update, first * queries);
+    work.d.mixed.first(rows).clear();
+    output.back(d_update, x.mixed.first(rows), work.d.mixed.first(rows));
+    for (int64_t e = 0; e < examples; e++)
+      work.mixer.backward(x.of_example(e, queries, job.steps), work.d.of_example(e, queries, job.steps), relative.terms);
+    query.back(work.d.query.first(rows), asking.first(rows), d);
+    d_input = d_input.first(input.rows), d_input.clear();
+    each_query(examples, [=](int64_t row, int64_t source, int64_t v) { d_input[source][v] = d[row][v]; });
+    key.back(work.d.key.first(input.rows), input, d_input);
+    value.back(work.d.value.first(input.rows), input, d_input);
+  }
+
+ private:
+  Dense projection(Arena& arena, int64_t order) const { return {arena, job, width, width, {index + order, width}, false}; }
+
+  template <class Action>
+  void each_query(int64_t examples, Action action) const {
+    for (int64_t e = 0; e < examples; e++)
+      for (int64_t q = 0; q < queries; q++)
+        for (int64_t v = 0; v < asking.width; v++) action(e * queries + q, (e + 1) * job.steps - queries + q, v);
+  }
+};
+
+struct Transformer {
+  const Job& job;
+  TokenLayer embedding;
+  Dense readout;
+  Workspace work;
+  Matrix embedded, d_embedded, logits;
+  Layer* layers;
+
+  Transformer(Arena& arena, const Job& job)
+      : job(job), embedding(arena, job, {0, job.vocabulary_size}, 1, false),
+        readout(arena, job, job.hidden_size, job.classes, Layer::first_parameter(job, job.num_layers)), work(arena, job),
+        embedded(group_matrix(arena, job, job.steps)), d_embedded(group_matrix(arena, job, job.steps)),
+        logits(Matrix::by_rows(arena, examples_per_group(job) * job.answers, job.classes)),
+        // Not std::vector, which would tie the kernels to one version of the C++ library.
+        layers(static_cast<Layer*>(malloc(job.num_layers * sizeof(Layer)))) {
+    for (int64_t depth = 0; depth < job.num_layers; depth++) new (layers + depth) Layer(arena, job, depth);
+  }
+  ~Transformer() { free(layers); }
+
+  template <class Action>
+  void each_layer(Action act) {
+    act(embedding), act(readout);
+    for (int64_t depth = 0; depth < job.num_layers; depth++) layers[depth].each_layer(act);
+  }
+
+  void run() {
+    each_layer([](auto& layer) { layer.load(); });
+    for (int64_t first = 0; first < job.examples; first += examples_per_group(job)) {
+      int64_t examples = min(examples_per_group(job), job.examples - first);
+      Matrix h = embed(first, examples);
+      for (int64_t depth = 0; depth < job.num_layers; depth++) h = layers[depth].forward(h, first, work);
+      readout.write(logits.first(h.rows), h);
+      for (int64_t row = 0; row < h.rows; row++) job.score(logits[row], first * job.answers + row);
+      if (job.gradients) backward(h, first, examples);
+    }
+    if (job.gradients) each_layer([](auto& layer) { layer.store(); });
+  }
+
+  Matrix embed(int64_t first, int64_t examples) {
+    Matrix h = embedded.first(examples * job.steps);
+    embedding.write(h, first * job.steps);
+    rescale(h);
+    if (job.kind != SINCOS) return h;
+    for (int64_t row = 0; row < h.rows; row++) {
+      const float* sinusoid = job.sinusoids + row % job.steps * job.hidden_size;
+      for (int64_t v = 0; v < h.width; v++) h[row][v] += vector_at(sinusoid + v * LANES);
+    }
+    drop_out(job, h, 0, first * job.steps);
+    return h;
+  }
+
+  void backward(Matrix h, int64_t first, int64_t examples) {
+    Matrix d_h = layers[job.num_layers - 1].d_output.first(h.rows), d = d_embedded.first(examples * job.steps);
+    d_h.clear();
+    readout.back(logits.first(h.rows), h, d_h);
+    for (int64_t depth = job.num_layers - 1; depth >= 0; depth--)
+      layers[depth].back(depth ? layers[depth - 1].d_output : d, first, work);
+    if (job.kind == SINCOS) drop_out(job, d, 0, first * job.steps);
+    rescale(d);
+    embedding.back(d, first * job.steps);
+  }
+
+  void rescale(Matrix x) const {
+    const float factor = sqrtf(job.hidden_size);
+    x.each([=](int64_t row, int64_t v) { x[row][v] *= factor; });
+  }
+};
