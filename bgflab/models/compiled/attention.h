@@ -110,7 +110,7 @@ struct Mixer {
     add_product(scores, plain(x.key, column()), gathered(by_feature[0], x.query, relative.content_bias, scale));
     for (int64_t v = 0; v < scores.width; v++) {
       Vector largest = scores[0][v], total = {};
-      for (int64_t key = 1; key < scores.rows; key++) largest = where(scores[key][v] > largest, scores[key][v], largest);
+      for (int64_t key = 1; key < scores.rows; key++) largest = at_least(scores[key][v], largest);
       for (int64_t key = 0; key < scores.rows; key++) total += scores[key][v] = exp(scores[key][v] - largest);
       const Vector inverse = 1.0f / total;
       for (int64_t key = 0; key < scores.rows; key++) scores[key][v] *= inverse;
@@ -124,7 +124,7 @@ struct Mixer {
     for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane;
     scores.each([&](int64_t key, int64_t v) {
       Vector offset = lanes + float(position + v * LANES - key);
-      scores[key][v] = slope * where(offset > Vector{}, 0.5f - offset, offset);
+      scores[key][v] = slope * (offset > Vector{} ? 0.5f - offset : offset);
     });
   }
 

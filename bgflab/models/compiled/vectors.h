@@ -17,7 +17,7 @@ constexpr int64_t LANES = 4;
 
 typedef float Vector __attribute__((vector_size(4 * LANES)));
 typedef float Unaligned __attribute__((vector_size(4 * LANES), aligned(4)));
-typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 
 inline int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
 inline int64_t vectors_for(int64_t floats) { return (floats + LANES - 1) / LANES; }
@@ -27,11 +27,10 @@ inline void add_at(float* place, Vector x) { *reinterpret_cast<Unaligned*>(place
 inline void clear(Vector* vectors, int64_t count) { memset(vectors, 0, count * sizeof(Vector)); }
 
 // Comparisons are written so that NaN passes through, since that is how a diverged run is noticed.
-inline Vector where(Integers condition, Vector yes, Vector no) {
-  return (Vector)((condition & (Integers)yes) | (~condition & (Integers)no));
-}
-inline Vector relu(Vector x) { return where(x < Vector{}, Vector{}, x); }
-inline Vector where_positive(Vector x, Vector gradient) { return where(x <= Vector{}, Vector{}, gradient); }
+inline Vector at_least(Vector limit, Vector x) { return limit > x ? limit : x; }
+inline Vector at_most(Vector limit, Vector x) { return limit < x ? limit : x; }
+inline Vector relu(Vector x) { return at_least(Vector{}, x); }
+inline Vector where_positive(Vector x, Vector gradient) { return x <= Vector{} ? Vector{} : gradient; }
 
 inline float sum(Vector x) {
   float total = 0;
@@ -41,14 +40,13 @@ inline float sum(Vector x) {
 
 // exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, where seven Taylor terms reach float32's precision.
 inline Vector exp(Vector x) {
-  const Vector limit = Vector{} + 87.0f;
-  x = where(x < -limit, -limit, where(x > limit, limit, x));
+  x = at_least(Vector{} - 87.0f, at_most(Vector{} + 87.0f, x));
   const float rounder = 1.5f * (1 << 23);  // Adding it leaves the nearest integer in the low bits.
   Vector shifted = x * 1.44269504f + rounder, n = shifted - rounder;
   Vector r = x - n * 0.693145752f - n * 1.42860682e-6f;
   Vector series = r * (1.0f / 720) + 1.0f / 120;
   series = (((series * r + 1.0f / 24) * r + 1.0f / 6) * r + 0.5f) * r + 1.0f;
-  return (series * r + 1.0f) * (Vector)((((Integers)shifted + 127) & 255) << 23);
+  return (series * r + 1.0f) * (Vector)(((Bits)shifted + 127) << 23);
 }
 inline Vector sigmoid(Vector x) { return 1.0f / (1.0f + exp(-x)); }
 inline Vector tanh(Vector x) { return 2.0f * sigmoid(2.0f * x) - 1.0f; }
