@@ -3,12 +3,14 @@ import math
 import own_parts
 import pytest
 import torch
-from helpers import QUICK, seeded, weights_of
+from helpers import ON_CPU, QUICK, seeded, weights_of
 from torch.nn.functional import cross_entropy
 
+import bgflab
 from bgflab import models, tasks
-from bgflab.analysis import ExtremeLength, GradientSpectra, Sharpness
+from bgflab.analysis import ExtremeLength, GradientSpectra, Sharpness, measure_sharpness
 from bgflab.analysis.sharpness import along_the_weights, noisy_loss
+from bgflab.analysis.slices import loss_slice, random_direction
 from bgflab.analysis.spectra import binned_power
 from bgflab.tasks import Batch
 from bgflab.training.grid import describe
@@ -120,3 +122,41 @@ def test_the_recorder_sees_gradients_before_filter_and_clipping():
         power for name, power in zip(table["tensor"], table["power"], strict=True) if name == "readout.weight"
     ]
     assert found == pytest.approx(binned_power(torch.stack(raw))[1].tolist())
+
+
+def test_the_recorder_keeps_to_the_tensors_asked_for():
+    trainer = Trainer([describe(task="PC", hidden_size=4, **QUICK)], torch.device("cpu"))
+    probe = trainer.probes["spectra"] = GradientSpectra(start=0, segment=12, tensors=r"^cell.*weight").probe(
+        trainer
+    )
+    while not trainer.is_done:
+        trainer.advance()
+    assert set(probe.table(0)["tensor"]) == {"cell.input.weight", "cell.recurrent.weight"}
+    with pytest.raises(ValueError, match="matches none of cell"):
+        GradientSpectra(tensors="gates").probe(trainer)
+
+
+def test_any_model_is_measured_as_a_sweep_would():
+    spec = describe(task="RS", hidden_size=8, batch_size=4, train_length=3, seed=5)
+    model = spec.build_model()
+    found = measure_sharpness(model, batches=3, draws=2, batch_size=4, train_length=3, seed=5)
+    assert model.training
+    assert {name: [value] for name, value in found.items()} == Sharpness(batches=3, draws=2).take(model, spec)
+    with pytest.raises(ValueError, match="draws should be"):
+        measure_sharpness(model, draws=0)
+
+
+def test_a_direction_has_each_units_length_and_leaves_biases():
+    model = models.build("rnn", "PC", hidden_size=4)
+    for weight, step in zip(model.parameters(), random_direction(model, seeded()), strict=True):
+        torch.testing.assert_close(step.norm(dim=-1), weight.detach().norm(dim=-1) * (weight.ndim > 1))
+
+
+def test_a_slice_passes_through_the_model_and_leaves_it_alone():
+    settings = {"hidden_size": 16, "batch_size": 32, "train_length": 4, "lr": 1e-2, "steps": 300}
+    model = bgflab.train("EP", "rnn", "adam", **settings, **ON_CPU).model
+    before = weights_of(model)
+    table = loss_slice(model, tasks.get("EP"), [-2, 0, 2], train_length=4, test_length=3, seed=0)
+    assert table["test_accuracy"][1] == 1
+    assert table["train_loss"][1] < 0.05 < table["train_loss"][[0, 2]].min()
+    assert torch.equal(weights_of(model), before)

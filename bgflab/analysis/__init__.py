@@ -4,9 +4,11 @@ from typing import Any
 
 from bgflab._checks import InputError, Registry
 from bgflab.analysis.lengths import AccuracyByLength, ExtremeLength
-from bgflab.analysis.sharpness import Sharpness
+from bgflab.analysis.sharpness import Sharpness, measure_sharpness
 from bgflab.analysis.spectra import GradientSpectra
 from bgflab.runs.measurement import Measurement
+
+__all__ = ["measure_sharpness"]
 
 MEASUREMENTS = Registry[type[Measurement]]("measurement")
 for _measurement in (AccuracyByLength, ExtremeLength, Sharpness, GradientSpectra):

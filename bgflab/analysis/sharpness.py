@@ -7,17 +7,19 @@ from contextlib import contextmanager
 from statistics import fmean
 from typing import ClassVar
 
+import pandas as pd
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from bgflab.runs.measurement import Measurement, Table
-from bgflab.tasks import Batch
+from bgflab.tasks import Batch, Task
 from bgflab.training.data import moved, sample_per_run
-from bgflab.training.evaluation import module_logits, score_model, scores
+from bgflab.training.evaluation import evaluating, module_logits, score_model, scores
+from bgflab.training.own_tasks import task_for
 from bgflab.training.randomness import Stream, generator
-from bgflab.training.spec import RunSpec
+from bgflab.training.spec import Protocol, RunSpec
 
 _EXAMPLES_PER_PASS = 128
 
@@ -29,28 +31,46 @@ class Sharpness(Measurement):
     noise: float = Field(default=0.01, ge=0)
 
     def take(self, model: nn.Module, spec: RunSpec) -> Table:
-        protocol, device = spec.protocol, next(model.parameters()).device
-        source = generator(protocol.seed, Stream.MEASUREMENT)
+        return {name: [value] for name, value in self.of(model, spec.training_task, spec.protocol).items()}
+
+    def of(self, model: nn.Module, task: Task, protocol: Protocol) -> dict[str, float]:
+        source, seeds = generator(protocol.seed, Stream.MEASUREMENT), [protocol.seed]
         lengths = torch.randint(1, protocol.train_length + 1, (self.batches,), generator=source).tolist()
-        batches = [
-            moved(
-                sample_per_run(
-                    spec.training_task, protocol.batch_size, n, [protocol.seed], Stream.MEASUREMENT, i
-                ),
-                device,
-            )
+        drawn = (
+            sample_per_run(task, protocol.batch_size, n, seeds, Stream.MEASUREMENT, i)
             for i, n in enumerate(lengths)
-        ]
+        )
+        batches = [moved(batch, next(model.parameters()).device) for batch in drawn]
         merged = list(_merged(batches, max(1, _EXAMPLES_PER_PASS // protocol.batch_size)))
         sizes = [batch.inputs.shape[1] for batch in merged]
         found = zip(*(along_the_weights(model, batch) for batch in merged), strict=True)
         loss, curvature, entropy = (fmean(values, sizes) for values in found)
-        return {
-            "loss": [loss],
-            "lpf": [noisy_loss(model, batches, self.draws, self.noise, source)],
-            "fisher_rao": [curvature],
-            "shannon": [entropy],
-        }
+        lpf = noisy_loss(model, batches, self.draws, self.noise, source)
+        return {"loss": loss, "lpf": lpf, "fisher_rao": curvature, "shannon": entropy}
+
+
+def measure_sharpness(
+    model: nn.Module,
+    *,
+    task: str | Task | None = None,
+    batches: int = 100,
+    draws: int = 100,
+    noise: float = 0.01,
+    batch_size: int = 128,
+    train_length: int = 40,
+    seed: int = 0,
+) -> "pd.Series[float]":
+    """The `sharpness` measurement of any model: its `loss`, `lpf`, `fisher_rao` and `shannon`.
+
+    `task` defaults to the one the model was built for.
+    """
+    chosen = task_for(model, task)
+    options = Sharpness.checked({"batches": batches, "draws": draws, "noise": noise}, Sharpness.name)
+    protocol = Protocol.checked(
+        {"batch_size": batch_size, "train_length": train_length, "seed": seed}, Sharpness.name
+    )
+    with evaluating(model):
+        return pd.Series(options.of(model, chosen, protocol))
 
 
 def _merged(batches: Sequence[Batch], at_most: int) -> Iterator[Batch]:

@@ -12,9 +12,8 @@ from bgflab._checks import InputError, whole_number
 from bgflab.models.compiled import Runs, compiled_path
 from bgflab.models.registry import fast_path
 from bgflab.tasks import Batch
-from bgflab.tasks.confounds import LabelCue
 from bgflab.training.data import moved, sample_per_run
-from bgflab.training.own_tasks import find_task, require_same_tokens, task_of
+from bgflab.training.own_tasks import task_for
 from bgflab.training.randomness import Stream
 
 _FLOATS_PER_PASS = {"cpu": 2**25, "cuda": 2**28}
@@ -96,16 +95,7 @@ def evaluate(
     `task` defaults to the one the model was built for. With a run's own seed, its test length gives that
     run's test examples.
     """
-    if not isinstance(model, nn.Module):
-        raise InputError(f"model must be an nn.Module, such as run.model, got {type(model).__name__}")
-    built_for = task_of(model)
-    if task is None and built_for is None:
-        raise InputError("this model does not say which task it is for; pass task=")
-    chosen = find_task(built_for if task is None else task)
-    if isinstance(built_for, LabelCue) and not isinstance(chosen, LabelCue):
-        chosen = LabelCue(chosen, 0)
-    if built_for is not None:
-        require_same_tokens(built_for, chosen)
+    chosen = task_for(model, task)
     given = lengths if isinstance(lengths, Iterable) and not isinstance(lengths, str) else [lengths]
     checked = [whole_number("length", length) for length in given]
     if not checked:

@@ -40,6 +40,21 @@ def task_of(model: nn.Module) -> tasks.Task | None:
     return task if isinstance(task, tasks.Task) else None
 
 
+def task_for(model: nn.Module, task: Any) -> tasks.Task:
+    """The task to score a model on: the given one if its tokens fit, or else the one it was built for."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model must be an nn.Module, such as run.model, got {type(model).__name__}")
+    built_for = task_of(model)
+    if task is None and built_for is None:
+        raise InputError("this model does not say which task it is for; pass task=")
+    chosen = find_task(built_for if task is None else task)
+    if isinstance(built_for, LabelCue) and not isinstance(chosen, LabelCue):
+        chosen = LabelCue(chosen, 0)
+    if built_for is not None:
+        require_same_tokens(built_for, chosen)
+    return chosen
+
+
 def require_same_tokens(built_for: tasks.Task, task: tasks.Task) -> None:
     first, second = ((t.input_size, t.output_size, t.output_length(11)) for t in (built_for, task))
     if first != second:

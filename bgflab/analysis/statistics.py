@@ -1,0 +1,71 @@
+"""Estimates with 95% intervals, and the rule that turns one into a verdict."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE = "Reproduced", "Not reproduced", "Inconclusive"
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+    units: int
+    """How many seeds or cells it rests on."""
+    p: float
+    """Two-sided, against a mean of 0 or a share of one half."""
+
+    def __format__(self, spec: str) -> str:
+        if math.isnan(self.low):
+            return "no data" if math.isnan(self.value) else f"{self.value:{spec}} (no interval)"
+        return f"{self.value:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
+
+
+def mean_of(values: ArrayLike) -> Estimate:
+    """With Student's interval. On paired differences this is the paired t-test. NaNs are left out."""
+    known = np.asarray(values, dtype=float)
+    known = known[~np.isnan(known)]
+    count = len(known)
+    mean = float(known.mean()) if count else math.nan
+    if count < 2:
+        return Estimate(mean, math.nan, math.nan, count, math.nan)
+    error = float(known.std(ddof=1)) / math.sqrt(count)
+    if error == 0:
+        return Estimate(mean, mean, mean, count, float(mean == 0))
+    student = stats.t(count - 1)
+    margin = error * student.ppf(0.975)
+    return Estimate(mean, mean - margin, mean + margin, count, 2 * student.sf(abs(mean) / error))
+
+
+def share_of(outcomes: ArrayLike) -> Estimate:
+    """With Clopper and Pearson's interval. On which side of each pair won, this is the sign test."""
+    flags = np.asarray(outcomes, dtype=bool)
+    if not len(flags):
+        return Estimate(math.nan, math.nan, math.nan, 0, math.nan)
+    test = stats.binomtest(int(flags.sum()), len(flags))
+    low, high = test.proportion_ci()
+    return Estimate(test.statistic, low, high, len(flags), test.pvalue)
+
+
+def rank_correlation(x: ArrayLike, y: ArrayLike) -> float:
+    """Spearman's, over the pairs without a NaN. NaN if either side is constant."""
+    pairs = np.array([x, y], dtype=float)
+    pairs = pairs[:, ~np.isnan(pairs).any(axis=0)]
+    if any(len(set(side)) < 2 for side in pairs):
+        return math.nan
+    return float(stats.spearmanr(*pairs).statistic)
+
+
+def verdict(estimate: Estimate, *, null: float = 0, claimed: float | None = None) -> str:
+    """On a claim that the truth lies above `null`, and at `claimed` if the paper gives a figure.
+
+    An interval wholly above `null` reproduces it. One that reaches `null` does not, if it also lies wholly
+    below the paper's figure, or below `null` where there is none. Anything else is inconclusive.
+    """
+    if estimate.low > null:
+        return REPRODUCED
+    return NOT_REPRODUCED if estimate.high < (null if claimed is None else claimed) else INCONCLUSIVE

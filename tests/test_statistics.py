@@ -1,0 +1,48 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from bgflab.analysis.statistics import Estimate, mean_of, rank_correlation, share_of, verdict
+
+
+def test_a_mean_of_differences_is_the_paired_t_test():
+    first, second = np.random.default_rng(0).normal(size=(2, 9))
+    expected, found = stats.ttest_rel(first, second), mean_of([*(first - second), math.nan])
+    assert (found.low, found.high, found.p) == pytest.approx(
+        (*expected.confidence_interval(), expected.pvalue)
+    )
+    assert found.units == 9
+
+
+def test_too_few_values_give_no_interval():
+    assert [f"{mean_of(values):.1f}" for values in ([], [2], [2, 2])] == [
+        "no data",
+        "2.0 (no interval)",
+        "2.0 (2.0 to 2.0)",
+    ]
+    assert verdict(mean_of([])) == verdict(mean_of([2])) == verdict(share_of([]), null=0.5) == "Inconclusive"
+
+
+def test_a_share_is_the_sign_test():
+    assert share_of([True] * 6) == pytest.approx((1, 0.025 ** (1 / 6), 1, 6, 2 / 2**6))
+
+
+def test_rank_correlation_skips_gaps_and_needs_variation():
+    assert rank_correlation([1, 2, 300, math.nan], [9, 5, 4, 7]) == pytest.approx(-1)
+    assert math.isnan(rank_correlation([1, 2, 3], [1, 1, 1]))
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "claimed", "expected"),
+    [
+        (0.1, 1, 3, "Reproduced"),
+        (-1, 1, 3, "Not reproduced"),
+        (-1, 4, 3, "Inconclusive"),
+        (-1, 1, None, "Inconclusive"),
+        (-2, -1, None, "Not reproduced"),
+    ],
+)
+def test_the_verdict_rule(low, high, claimed, expected):
+    assert verdict(Estimate((low + high) / 2, low, high, 5, math.nan), claimed=claimed) == expected
