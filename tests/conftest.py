@@ -2,9 +2,13 @@ import sys
 
 import pytest
 import torch
+from helpers import sweep_here
 from hypothesis import settings
 
+from bgflab import studies
 from bgflab.cli import main
+from bgflab.runs.plan import Plan
+from bgflab.runs.store import Store
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -14,6 +18,15 @@ torch.set_num_threads(1)
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def smoke_store(tmp_path_factory):
+    """Every study at smoke scale. Tests only read it."""
+    path = tmp_path_factory.mktemp("smoke")
+    for name in studies.STUDIES.names():
+        assert sweep_here(Plan(studies.find(name).at("smoke"), Store(path)))[1] == {}
+    return path
 
 
 @pytest.fixture

@@ -33,8 +33,19 @@ def test_demo_reports_every_seed_and_saves_the_figure(cli, tmp_path):
 
 
 def test_figures_are_drawn_from_the_committed_store(cli, tmp_path):
-    cli("figures", "--store", ROOT / "data" / "results", "--output", tmp_path)
+    cli("figures", "--store", ROOT / "data/results", "--paper", ROOT / "data/paper", "--output", tmp_path)
     assert {file.name for file in tmp_path.iterdir()} == {file.name for file in (ROOT / "figures").iterdir()}
+
+
+def test_figures_without_runs_are_skipped_with_their_command(cli, tmp_path):
+
+    output = cli(
+        "figures", "--store", ROOT / "data/results", "--scale", "paper", "--output", tmp_path / "drawn"
+    )
+    assert "Skipped main_benchmark: " in output
+    assert "bgflab sweep main_benchmark --scale paper" in output
+    assert [file.name for file in (tmp_path / "drawn").iterdir()] == ["headline.png"]
+    assert "has the runs of no figure" in cli("figures", "--store", tmp_path / "none", status=1)
 
 
 def test_filters_dry_run_and_status(cli, tmp_path):
@@ -87,6 +98,7 @@ def test_bench_compares_every_model_with_its_baseline(monkeypatch):
         ("sweep quickstart --wrokers 2", "--workers"),
         ("sweep quickstart --task PC", "has task parity_check"),
         ("sweep quickstart --seed 99", "has seed 99"),
+        ("figures --scale labtop", "did you mean 'laptop'"),
         ("bench step", "did you mean 'steps'"),
     ],
 )

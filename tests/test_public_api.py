@@ -45,7 +45,20 @@ USED_BY_NOTEBOOKS = {
     "studies.headline.stored": "store scale",
     "studies.headline.success_counts": "results",
     "studies.headline.figure": "results curves scale",
+    "analysis.measure_sharpness": "model task batches draws noise batch_size train_length seed",
+    "reports.Sharpness.level_table": "fitted_only",
+    "reports.Sharpness.slice_table": "distance",
 }
+REPORTS = {
+    "MainBenchmark": "fit_map fit_table accuracy_map gain_plot gain_table seed_plot solved_table speed_plot "
+    "speed_table spread_table paper_size_plot paper_size_table",
+    "Sharpness": "paired_plot same_rate_table slice_plot prediction_plot prediction_table",
+    "ExtremeLength": "missing_duplicate_plot missing_duplicate_table solved_plot holding_table partial_plot "
+    "partial_table",
+}
+for _report, _methods in REPORTS.items():
+    USED_BY_NOTEBOOKS[f"reports.{_report}"] = "store scale paper"
+    USED_BY_NOTEBOOKS |= {f"reports.{_report}.{method}": "" for method in (*_methods.split(), "verdicts")}
 
 
 @pytest.mark.parametrize(("name", "arguments"), (RELEASED | USED_BY_NOTEBOOKS).items())

@@ -3,8 +3,10 @@ import re
 import subprocess
 import sys
 
+import nbformat
 import pytest
 from helpers import ROOT, run_command
+from nbclient import NotebookClient
 
 from bgflab import runs
 
@@ -33,6 +35,18 @@ def test_a_fresh_install_runs_the_demo(source, tmp_path):
     adam, bgf = map(int, re.findall(r"(\d) of 6 seeds", run(tmp_path / "env/bin/bgflab", "demo")))
     assert bgf > adam
     assert (tmp_path / "bgflab_demo.png").stat().st_size > 10_000
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "notebooks").glob("0[1-9]_*.ipynb")), ids=lambda path: path.stem
+)
+def test_a_notebook_renders_another_store_at_another_scale(path, smoke_store):
+    notebook = nbformat.read(path, as_version=4)
+    (setting,) = (cell for cell in notebook.cells if cell.source.startswith("STORE, SCALE = "))
+    setting.source = re.sub("= .*", lambda _: f"= {str(smoke_store)!r}, 'smoke'", setting.source, count=1)
+    NotebookClient(notebook, resources={"metadata": {"path": path.parent}}).execute()
+    last = [cell for cell in notebook.cells if cell.cell_type == "code"][-1]
+    assert "Ours, at smoke scale" in last.outputs[0].data["text/markdown"]
 
 
 def test_the_other_benchmarks_run():

@@ -3,13 +3,12 @@ from collections import Counter
 
 import pandas as pd
 import pytest
-from helpers import ROOT, sweep_here
+from helpers import ROOT
 
 from bgflab import runs, studies
 from bgflab.runs.identity import run_id
-from bgflab.runs.plan import Plan
-from bgflab.runs.store import Store
 from bgflab.studies import headline, main_benchmark
+from bgflab.studies.study import filtered
 
 CLEAN = """task = ["MD"]
 model = ["rnn"]
@@ -128,7 +127,8 @@ def test_the_main_benchmark_has_the_papers_cells_at_every_scale():
 
 
 def test_the_laptop_rates_are_the_pilots_winners():
-    wanted = map(run_id, studies.find(str(ROOT / "data/pilot.toml")).at().specs)
+    experiment = filtered(studies.find(str(ROOT / "data/pilot.toml")).at(), optimizers=["adam", "bgf"])
+    wanted = map(run_id, experiment.specs)
     pilot = runs.load(ROOT / "data/results").set_index("run_id").loc[list(wanted)]
     pilot["fit"] = pilot["final_train_accuracy"].fillna(0)
     for model, rates in main_benchmark.LAPTOP_RATES.items():
@@ -137,14 +137,13 @@ def test_the_laptop_rates_are_the_pilots_winners():
 
 
 @pytest.mark.parametrize("name", studies.STUDIES.names())
-def test_every_study_runs_at_smoke_scale(name, tmp_path):
-    experiment = studies.find(name).at("smoke")
-    assert sweep_here(Plan(experiment, Store(tmp_path)))[1] == {}
-    table = runs.load(tmp_path)
-    assert set(table["run_id"]) == set(map(run_id, experiment.specs))
+def test_every_study_runs_at_smoke_scale(name, smoke_store):
+    wanted = set(map(run_id, studies.find(name).at("smoke").specs))
+    table = runs.load(smoke_store).query("run_id in @wanted")
+    assert len(table) == len(wanted)
     assert table["final_test_accuracy"].between(0, 1).all()
     if name == "main_benchmark":
-        measured = table.merge(runs.load_measurement(tmp_path, "sharpness"))
+        measured = table.merge(runs.load_measurement(smoke_store, "sharpness"))
         assert set(measured["model"]) == {"rnn", "lstm", "stack_rnn", "tape_rnn"}
 
 

@@ -3,7 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from statistics import fmean
 from typing import ClassVar
 
@@ -13,9 +13,11 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from bgflab.models.compiled import WEIGHTS_FOR_THREADS
 from bgflab.runs.measurement import Measurement, Table
 from bgflab.tasks import Batch, Task
 from bgflab.training.data import moved, sample_per_run
+from bgflab.training.devices import single_threaded
 from bgflab.training.evaluation import evaluating, module_logits, score_model, scores
 from bgflab.training.own_tasks import task_for
 from bgflab.training.randomness import Stream, generator
@@ -69,7 +71,8 @@ def measure_sharpness(
     protocol = Protocol.checked(
         {"batch_size": batch_size, "train_length": train_length, "seed": seed}, Sharpness.name
     )
-    with evaluating(model):
+    is_small = sum(parameter.numel() for parameter in model.parameters()) <= WEIGHTS_FOR_THREADS
+    with evaluating(model), single_threaded() if is_small else nullcontext():
         return pd.Series(options.of(model, chosen, protocol))
 
 

@@ -41,14 +41,27 @@ def bench(
 def figures(
     store: Annotated[Path, typer.Option(help="The directory of results.")] = Path("data/results"),
     output: Annotated[Path, typer.Option(help="The directory to draw into.")] = Path("figures"),
+    scale: Annotated[str, typer.Option(help="Of every figure but the headline.")] = "laptop",
+    paper: Annotated[Path, typer.Option(help="The directory of the paper's tables.")] = Path("data/paper"),
 ) -> None:
-    """Redraw the project's figures from stored runs."""
+    """Redraw the project's figures from stored runs. Those whose runs are missing are named and skipped."""
     import matplotlib
 
-    from bgflab.studies import headline
-
     matplotlib.use("agg")
-    results, curves, _ = headline.stored(store, "paper")
-    output.mkdir(parents=True, exist_ok=True)
-    headline.figure(results, curves, "paper").savefig(output / "headline.png", dpi=130)
-    typer.echo(f"Saved {output / 'headline.png'}")
+    import matplotlib.pyplot as plt
+
+    from bgflab.reports.gallery import all_figures
+    from bgflab.runs import StoreError
+
+    saved = 0
+    for name, figure in all_figures(store, scale, paper):
+        if isinstance(figure, StoreError):
+            typer.echo(f"Skipped {name}: {figure}", err=True)
+            continue
+        output.mkdir(parents=True, exist_ok=True)
+        figure.savefig(output / f"{name}.png", dpi=130 if name == "headline" else 100)
+        plt.close(figure)
+        typer.echo(f"Saved {output / f'{name}.png'}")
+        saved += 1
+    if not saved:
+        raise StoreError(f"{store} has the runs of no figure")

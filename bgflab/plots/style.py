@@ -1,13 +1,16 @@
 """The one look that all figures share."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import matplotlib.pyplot as plt
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
+
+from bgflab.tasks import ABBREVIATIONS
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 METHODS = {
@@ -23,6 +26,23 @@ METHODS = {
 _SPARE_COLOURS = ("#332288", "#882255", "#117733", "#999999")
 GUIDE = "#666666"
 
+# The benchmark's models and levels, in the paper's order.
+MODELS = {
+    "rnn": "RNN",
+    "stack_rnn": "Stack-RNN",
+    "tape_rnn": "Tape-RNN",
+    "lstm": "LSTM",
+    "transformer_none": "TF none",
+    "transformer_sincos": "TF sin/cos",
+    "transformer_alibi": "TF ALiBi",
+    "transformer_relative": "TF relative",
+}
+LEVELS = {"R": "regular", "CF": "context-free", "CS": "context-sensitive"}
+
+
+def task_label(name: str) -> str:
+    return ABBREVIATIONS[name]
+
 
 def looks(optimizers: Iterable[str]) -> dict[str, tuple[str, str]]:
     """Each optimizer's label and colour."""
@@ -35,6 +55,11 @@ def as_text(text: str) -> str:
     return text.replace("$", r"\$")
 
 
+def tidy(axes: Axes) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", alpha=0.25)
+
+
 def accuracy_panels(count: int, chance: float, title: str) -> tuple[Figure, list[Axes]]:
     figure, grid = plt.subplots(
         1, count, figsize=(5 + 2.4 * count, 3.7), sharey=True, squeeze=False, layout="constrained"
@@ -44,13 +69,12 @@ def accuracy_panels(count: int, chance: float, title: str) -> tuple[Figure, list
         axes.axhline(chance, color=GUIDE, linestyle=":", linewidth=1.2, zorder=3)
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.set_ylim(max(0, chance - 0.15), 1.02)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(axis="y", alpha=0.25)
+        tidy(axes)
     grid[0, 0].set_ylabel("accuracy")
     return figure, list(grid[0])
 
 
-def add_legend(figure: Figure, methods: dict[str, tuple[str, str]]) -> None:
-    handles = [Line2D([], [], color=colour, linewidth=2, label=label) for label, colour in methods.values()]
-    handles.append(Line2D([], [], color=GUIDE, linestyle=":", label="chance"))
+def add_legend(figure: Figure, methods: dict[str, tuple[str, str]], others: Sequence[Artist] = ()) -> None:
+    lines = [Line2D([], [], color=colour, linewidth=2, label=label) for label, colour in methods.values()]
+    handles = [*lines, Line2D([], [], color=GUIDE, linestyle=":", label="chance"), *others]
     figure.legend(handles=handles, loc="outside lower center", ncols=min(len(handles), 5), frameon=False)

@@ -1,21 +1,16 @@
 """Summaries of the quickstart study, live or stored."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy.stats import binomtest
 
 from bgflab import plots, runs, tasks
-from bgflab.runs.plan import Plan
-from bgflab.runs.store import Store
-from bgflab.runs.tables import load_runs
+from bgflab.analysis.statistics import share_of
 from bgflab.studies.quickstart import STUDY
+from bgflab.studies.stored import SOLVED, StoredRuns
 from bgflab.training import Run
-
-SOLVED = 0.9
 
 
 def success_counts(results: pd.DataFrame) -> pd.DataFrame:
@@ -29,8 +24,8 @@ def success_counts(results: pd.DataFrame) -> pd.DataFrame:
     counts = marked.groupby("optimizer").agg(
         seeds=("seed", "size"), solved_at_last_step=("last", "sum"), solved_at_best_step=("best", "sum")
     )
-    pairs = zip(counts["solved_at_last_step"], counts["seeds"], strict=True)
-    counts[["low", "high"]] = [tuple(binomtest(solved, seeds).proportion_ci()) for solved, seeds in pairs]
+    shares = [share_of(flags) for _, flags in marked.groupby("optimizer")["last"]]
+    counts[["low", "high"]] = [(share.low, share.high) for share in shares]
     return counts
 
 
@@ -45,16 +40,10 @@ def as_tables(live: Sequence[Run]) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def stored(store: str | Path, scale: str) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """Results, curves and accuracy by length of the study's runs at this scale."""
-    plan = Plan(STUDY.at(scale), Store(store))
-    if missing := [key for key in plan.run_ids if plan.status(key) != "done"]:
-        command = f"bgflab sweep {STUDY.name} --scale {scale} --store {shlex.quote(str(store))}"
-        raise runs.StoreError(
-            f"{store} lacks {len(missing)} of {len(plan.run_ids)} runs; make them with: {command}"
-        )
-    results = load_runs(store, plan.run_ids)
-    labels = results[["run_id", "optimizer", "seed"]]
-    by_length = runs.load_measurement(store, "accuracy_by_length", plan.run_ids)
-    return results, labels.merge(runs.load_history(store, plan.run_ids)), labels.merge(by_length)
+    found = StoredRuns(STUDY, scale, store)
+    tables = (found.history, runs.load_measurement(store, "accuracy_by_length", found.table["run_id"]))
+    curves, by_length = (found.labelled(table, "optimizer", "seed") for table in tables)
+    return found.table, curves, by_length
 
 
 def figure(results: pd.DataFrame, curves: pd.DataFrame, scale: str) -> Figure:

@@ -7,6 +7,7 @@ from bgflab.tasks.base import Batch, Task
 __all__ = ["Batch", "Task", "get", "names"]
 
 TASKS = Registry[Task]("task")
+ABBREVIATIONS: dict[str, str] = {}
 for _task, _abbreviation in [
     (regular.EvenPairs(), "EP"),
     (regular.ParityCheck(), "PC"),
@@ -25,6 +26,7 @@ for _task, _abbreviation in [
     (strings.BucketSort(), "BS"),
 ]:
     TASKS.add(_task.name, _task, _abbreviation)
+    ABBREVIATIONS[_task.name] = _abbreviation
 for _task in (composition.Composition(), composition.SmallComposition()):
     TASKS.add(_task.name, _task, listed=False)
 

@@ -23,7 +23,7 @@ from bgflab.tasks import Batch
 _BATCH_SIZES = ("examples", "input_length", "steps", "answers")
 _ADDRESSES = ("tokens", "cues", "targets", "mask", "weights", "gradients", "dropout", "sinusoids", "scores")
 # For models with fewer weights, more threads hardly speed up PyTorch.
-_WEIGHTS_FOR_THREADS = 50_000
+WEIGHTS_FOR_THREADS = 50_000
 
 
 class _Job(ctypes.Structure):
@@ -103,7 +103,7 @@ def compiled_path(model: Any, runs: int = 1) -> CompiledPath | None:
     if not fast_path(model) or not fits_the_kernels(model):
         return None
     # The kernels give a run one thread, where PyTorch can split its products among many.
-    is_large = sum(parameter.numel() for parameter in model.parameters()) > _WEIGHTS_FOR_THREADS
+    is_large = sum(parameter.numel() for parameter in model.parameters()) > WEIGHTS_FOR_THREADS
     if is_large and torch.get_num_threads() > 2 * runs:
         return None
     return CompiledPath(model, library) if (library := kernels()) else None

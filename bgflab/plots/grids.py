@@ -1,0 +1,82 @@
+"""Small multiples, with one line per run."""
+
+import matplotlib.pyplot as plt
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import NullLocator, PercentFormatter, StrMethodFormatter
+
+from bgflab.plots.style import GUIDE, MODELS, add_legend, looks, tidy
+
+
+def _draw_runs(axes: Axes, table: pd.DataFrame, x: str, y: str, widen_adam: bool = False) -> None:
+    methods = looks(table["optimizer"])
+    for _, run in table.groupby("run_id", sort=False):
+        first = run.iloc[0]
+        (line,) = axes.plot(run[x], run[y], color=methods[first["optimizer"]][1], linewidth=1.2)
+        line.set_linestyle("-" if first.get("fitted", True) else "--")
+        if widen_adam and first["optimizer"] == "adam":
+            line.set(linewidth=3.4, alpha=0.55, zorder=1.9)
+    tidy(axes)
+
+
+def _accuracy_axis(axes: Axes, chance: float) -> None:
+    axes.axhline(chance, color=GUIDE, linestyle=":", linewidth=1.2, zorder=3)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
+def length_grid(table: pd.DataFrame, title: str, columns: int) -> Figure:
+    """Accuracy against length, with a panel for each value of the column `panel`."""
+    panels = list(table.groupby("panel", sort=False))
+    rows = max(1, -(-len(panels) // columns))
+    size = (11.5, 1.1 + rows * (0.7 + 5.5 / columns))
+    figure, grid = plt.subplots(
+        rows, columns, figsize=size, sharex=True, sharey=True, squeeze=False, layout="constrained"
+    )
+    figure.suptitle(title if panels else f"{title}\nThere are none.", fontsize="medium")
+    for place, (axes, (heading, part)) in enumerate(zip(grid.flat, panels, strict=False)):
+        axes.set_xscale("log")
+        # Wider lines below keep Adam visible where both are at 100%.
+        _draw_runs(axes, part, "length", "accuracy", widen_adam=True)
+        _accuracy_axis(axes, part["chance"].iloc[0])
+        axes.axvspan(
+            table["length"].min(), part["train_length"].iloc[0], color=GUIDE, alpha=0.12, linewidth=0
+        )
+        axes.set_title(str(heading), fontsize=9.5)
+        axes.set_xlim(table["length"].min(), table["length"].max())
+        axes.set_ylim(max(0, table["chance"].min() - 0.12), 1.04)
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.tick_params(labelsize=8, labelbottom=True)
+        if place // columns == rows - 1:
+            axes.set_xlabel("input length", fontsize=9)
+    for axes in grid.flat[len(panels) :]:
+        axes.remove()
+    keys = [
+        Line2D([], [], color=GUIDE, linestyle="--", label="unfitted"),
+        Patch(color=GUIDE, alpha=0.12, linewidth=0, label="training lengths"),
+    ]
+    add_legend(figure, looks(table["optimizer"]), keys)
+    return figure
+
+
+def slice_grid(table: pd.DataFrame, title: str) -> Figure:
+    """Training loss above and test accuracy below, against `distance`, with a column per model."""
+    models = [name for name in MODELS if name in set(table["model"])]
+    figure, grid = plt.subplots(
+        2, len(models), figsize=(11.5, 5.6), sharex=True, sharey="row", squeeze=False, layout="constrained"
+    )
+    figure.suptitle(title, fontsize="medium")
+    for (above, below), model in zip(grid.T, models, strict=True):
+        part = table[table["model"] == model]
+        _draw_runs(above, part, "distance", "train_loss")
+        _draw_runs(below, part, "distance", "test_accuracy")
+        _accuracy_axis(below, part["chance"].iloc[0])
+        above.set(title=MODELS[model], ylim=(-0.03, 1.5))
+        below.set_xlabel("distance, relative to the weights")
+    grid[0, 0].set_ylabel("training loss")
+    grid[1, 0].set_ylabel("test accuracy")
+    add_legend(figure, looks(table["optimizer"]))
+    return figure

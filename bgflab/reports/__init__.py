@@ -1,0 +1,7 @@
+"""The tables, figures and verdicts of the notebooks, from any store at any scale."""
+
+from bgflab.reports.benchmark import MainBenchmark
+from bgflab.reports.lengths import ExtremeLength
+from bgflab.reports.sharpness import Sharpness
+
+__all__ = ["ExtremeLength", "MainBenchmark", "Sharpness"]

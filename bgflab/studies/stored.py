@@ -1,0 +1,92 @@
+"""A study's runs as a store holds them."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import pandas as pd
+
+from bgflab import runs, tasks
+from bgflab.runs.plan import Plan
+from bgflab.runs.store import Store
+from bgflab.runs.tables import StorePath, load_runs
+from bgflab.studies.study import Study, filtered
+
+SOLVED = 0.9
+FITTED = 0.9
+_SMOOTHED_OVER = 5
+
+
+class StoredRuns:
+    """Raises a StoreError with the command that makes any missing runs.
+
+    `models` keeps only those models' runs, and `shortest_only` those with the fewest steps.
+    """
+
+    def __init__(
+        self,
+        study: Study,
+        scale: str,
+        store: StorePath,
+        models: Sequence[str] = (),
+        shortest_only: bool = False,
+    ) -> None:
+        experiment = filtered(study.at(scale), models=models)
+        if shortest_only:
+            steps = min(spec.protocol.steps for spec in experiment.specs)
+            experiment = replace(experiment, specs=[s for s in experiment.specs if s.protocol.steps == steps])
+        self.store, self.scale, self.measurements = store, experiment.scale, experiment.measurements
+        only = f" --model {','.join(models)}" if models else ""
+        self.command = (
+            f"bgflab sweep {study.name} --scale {self.scale}{only} --store {shlex.quote(str(store))}"
+        )
+        plan = Plan(experiment, Store(store))
+        if missing := [key for key in plan.run_ids if plan.status(key) != "done"]:
+            count = f"{len(missing)} of {len(plan.run_ids)}"
+            raise runs.StoreError(f"{store} lacks {count} runs; make them with: {self.command}")
+        self._ids = plan.run_ids
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        return runs.load_history(self.store, self._ids)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The rows of `runs.load`, with each task's `level` and `chance`, and `fitted` and `solved`.
+
+        A run that diverged counts as guessing at its last step.
+        """
+        table = load_runs(self.store, self._ids)
+        table["level"] = [tasks.get(name).level for name in table["task"]]
+        table["chance"] = [tasks.get(name).chance for name in table["task"]]
+        for column in ("final_test_accuracy", "best_test_accuracy", "final_train_accuracy"):
+            table[column] = table[column].fillna(table["chance"])
+        # The last step alone would call a run unfitted that fitted and then had a loss spike.
+        smoothed = self.history.groupby("run_id")["train_accuracy"].rolling(_SMOOTHED_OVER).mean()
+        peak = table["run_id"].map(smoothed.groupby("run_id").max())
+        table["fitted"] = (table["final_train_accuracy"] >= FITTED) | (peak >= FITTED)
+        table["solved"] = table["final_test_accuracy"] >= SOLVED
+        return table
+
+    def labelled(self, rows: pd.DataFrame, *columns: str) -> pd.DataFrame:
+        """`rows`, with these columns of their runs."""
+        return self.table[["run_id", *columns]].merge(rows)
+
+    def measurement(self, name: str) -> pd.DataFrame:
+        """With the study's own options, whatever else the store has under this name."""
+        (key,) = (each.key for each in self.measurements if each.name == name)
+        rows = runs.load_measurement(self.store, name, self._ids)
+        return rows[rows["options"] == key.partition(" ")[2]].drop(columns="options")
+
+    def __repr__(self) -> str:
+        """Seeds, sizes, cost, hardware and the command."""
+        table = self.table
+        hours, hardware = table["wall_time"].sum() / 3600, "; ".join(sorted(set(table["hardware"])))
+        lines = [f"{len(table)} runs at {self.scale} scale: {hours:.1f} hours of training on {hardware}"]
+        for (width, batch, steps), group in table.groupby(["hidden_size", "batch_size", "steps"]):
+            sizes = f"width {width}, batch {batch}, {steps:,} steps, {group['seed'].nunique()} seeds"
+            lines.append(f"  {sizes}: {', '.join(sorted(set(group['model'])))}")
+        if diverged := table["diverged"].sum():
+            lines.append(f"  {diverged} diverged, and count as guessing at the last step")
+        return "\n".join([*lines, f"Made by: {self.command}"])
