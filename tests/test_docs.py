@@ -5,7 +5,7 @@ import sys
 import pytest
 from helpers import ROOT
 
-from bgflab import studies, tasks
+from bgflab import reports, studies, tasks
 from bgflab.studies import headline
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -29,6 +29,15 @@ def test_the_readme_counts_the_stored_successes():
         counts = headline.success_counts(results).itertuples()
         cells = [f"{results['steps'][0]:,}", *(f"{row.solved_at_last_step} of {row.seeds}" for row in counts)]
         assert " | ".join(cells) in text
+
+
+def test_the_readme_gives_the_stored_gain():
+    text = " ".join(PAGES[0].read_text(encoding="utf-8").split())
+    table = reports.MainBenchmark(ROOT / "data/results", "laptop", ROOT / "data/paper").gain_table()
+    ours, paper = table.loc["Ours, best step"], table.loc["The paper, best step"]
+    assert ours["mean gain in points"]["all"] in text
+    assert f"Only {ours['cells']['fitted']} of the 120" in text
+    assert f"the paper fits {paper['cells']['fitted']}" in text
 
 
 def test_the_example_sweep_file_is_valid(tmp_path):

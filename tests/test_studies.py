@@ -7,8 +7,8 @@ from helpers import ROOT
 
 from bgflab import runs, studies
 from bgflab.runs.identity import run_id
-from bgflab.studies import headline, main_benchmark
-from bgflab.studies.study import filtered
+from bgflab.studies import headline
+from bgflab.studies.cells import LAPTOP_RATES
 
 CLEAN = """task = ["MD"]
 model = ["rnn"]
@@ -127,13 +127,13 @@ def test_the_main_benchmark_has_the_papers_cells_at_every_scale():
 
 
 def test_the_laptop_rates_are_the_pilots_winners():
-    experiment = filtered(studies.find(str(ROOT / "data/pilot.toml")).at(), optimizers=["adam", "bgf"])
-    wanted = map(run_id, experiment.specs)
+    specs = studies.find(str(ROOT / "data/pilot.toml")).at().specs
+    wanted = (run_id(spec) for spec in specs if spec.method.name in LAPTOP_RATES[spec.architecture.name])
     pilot = runs.load(ROOT / "data/results").set_index("run_id").loc[list(wanted)]
     pilot["fit"] = pilot["final_train_accuracy"].fillna(0)
-    for model, rates in main_benchmark.LAPTOP_RATES.items():
+    for model, rates in LAPTOP_RATES.items():
         family = pilot[pilot["model"].str.startswith(model.split("_")[0])]
-        assert tuple(family.pivot_table("fit", "lr", "optimizer").idxmax()[["adam", "bgf"]]) == rates
+        assert family.pivot_table("fit", "lr", "optimizer").idxmax().to_dict() == rates
 
 
 @pytest.mark.parametrize("name", studies.STUDIES.names())

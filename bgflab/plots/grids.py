@@ -46,7 +46,7 @@ def length_grid(table: pd.DataFrame, title: str, columns: int) -> Figure:
         )
         axes.set_title(str(heading), fontsize=9.5)
         axes.set_xlim(table["length"].min(), table["length"].max())
-        axes.set_ylim(max(0, table["chance"].min() - 0.12), 1.04)
+        axes.set_ylim(min(table["chance"].min(), table["accuracy"].min()) - 0.04, 1.04)
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.tick_params(labelsize=8, labelbottom=True)

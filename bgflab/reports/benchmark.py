@@ -16,11 +16,12 @@ from bgflab.reports.benchmark_claims import accuracy_claims, rnn_claims, speed_c
 from bgflab.reports.speed import head_starts, spreads
 from bgflab.reports.verdicts import Verdicts
 from bgflab.studies import headline, main_benchmark
+from bgflab.studies.cells import TRANSFORMERS
 from bgflab.studies.stored import FITTED, SOLVED, StoredRuns
 
 
 def _family(model: str) -> str:
-    return "transformers" if model in main_benchmark.TRANSFORMERS else model
+    return "transformers" if model in TRANSFORMERS else model
 
 
 class MainBenchmark(Report):

@@ -12,11 +12,12 @@ from bgflab.plots.style import MODELS, task_label
 from bgflab.reports.base import CELL, Report, gains, wins_among
 from bgflab.reports.verdicts import Claim, Verdicts, counted
 from bgflab.studies import main_benchmark
+from bgflab.studies.cells import RECURRENT
 from bgflab.studies.stored import SOLVED, StoredRuns
 
 _MILESTONES = [100, 200, 500, 1000, 10_000]
 _RUN = [*CELL, "optimizer", "run_id"]
-_FIGURE_6 = [*main_benchmark.RECURRENT, "transformer_alibi"]
+_FIGURE_6 = [*RECURRENT, "transformer_alibi"]
 
 
 def _rows(stored: StoredRuns) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from bgflab.reports.base import CELL, LAST, Report, in_fitted_cells, side_by_sid
 from bgflab.reports.verdicts import Claim, Verdicts, counted
 from bgflab.runs.store import Store
 from bgflab.studies import main_benchmark
+from bgflab.studies.cells import RECURRENT
 from bgflab.studies.stored import StoredRuns
 
 _MEASURES = {"lpf": "LPF", "fisher_rao": "Fisher-Rao", "shannon": "Shannon"}
@@ -34,7 +35,7 @@ class Sharpness(Report):
     _FIGURES = ("paired_plot", "slice_plot", "prediction_plot")
 
     def _load(self, scale: str) -> StoredRuns:
-        return StoredRuns(main_benchmark.STUDY, scale, self._store, main_benchmark.RECURRENT)
+        return StoredRuns(main_benchmark.STUDY, scale, self._store, RECURRENT)
 
     @cached_property
     def _table(self) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from bgflab.models.registry import MODELS
 from bgflab.runs.measurement import Measurement
 from bgflab.runs.plan import Experiment
 from bgflab.tasks import get as get_task
-from bgflab.training.grid import MAX_GRID_SIZE, describe_grid
+from bgflab.training.grid import MAX_GRID_SIZE, describe_grid, meaningful_keys
 from bgflab.training.methods import METHODS
 from bgflab.training.spec import RunSpec
 
@@ -57,7 +57,8 @@ def smoke(grids: Sequence[Grid]) -> list[Grid]:
     tiny = {"seed": 0, "steps": 6, "eval_every": 3, "batch_size": 8, "hidden_size": 16}
     short = {"train_length": 5, "test_length": 8, "test_examples": 16}
     # A window that the six steps outlast, so that the filter is exercised.
-    return [{**grid, **tiny, **short} | ({"window": 2} if "balance" in grid else {}) for grid in grids]
+    windows = [{"window": 2} if "window" in meaningful_keys({**grid, "window": 2}) else {} for grid in grids]
+    return [{**grid, **tiny, **short, **window} for grid, window in zip(grids, windows, strict=True)]
 
 
 def filtered(
