@@ -126,9 +126,21 @@ def test_the_main_benchmark_has_the_papers_cells_at_every_scale():
     assert len(paper.specs) == 720
 
 
+def test_every_confound_has_three_optimizers_six_rates_and_three_seeds():
+    counts = cells(studies.find("spurious_correlations").at())
+    with_one_answer = [cell for cell in counts if cell[0] not in ("bucket_sort", "reverse_string")]
+    assert len(with_one_answer) == 3 * (7 + 3 * 2)
+    assert Counter(counts.values()) == {2 * 6 * 3: len(with_one_answer), 6 * 3: 3 * 2}
+
+
+@pytest.mark.parametrize(("name", "shared"), [("spurious_correlations", 13), ("optimizer_comparisons", 21)])
+def test_studies_share_their_plain_runs_with_the_main_benchmark(name, shared):
+    ours, main = (set(map(run_id, studies.find(each).at().specs)) for each in (name, "main_benchmark"))
+    assert len(ours & main) == shared * 2 * 3
+
+
 def test_the_laptop_rates_are_the_pilots_winners():
-    specs = studies.find(str(ROOT / "data/pilot.toml")).at().specs
-    wanted = (run_id(spec) for spec in specs if spec.method.name in LAPTOP_RATES[spec.architecture.name])
+    wanted = map(run_id, studies.find(str(ROOT / "data/pilot.toml")).at().specs)
     pilot = runs.load(ROOT / "data/results").set_index("run_id").loc[list(wanted)]
     pilot["fit"] = pilot["final_train_accuracy"].fillna(0)
     for model, rates in LAPTOP_RATES.items():

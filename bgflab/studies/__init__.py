@@ -3,13 +3,19 @@
 from pathlib import Path
 
 from bgflab._checks import Registry
-from bgflab.studies import main_benchmark, paper_size_rnn, quickstart
+from bgflab.studies import (
+    main_benchmark,
+    optimizer_comparisons,
+    paper_size_rnn,
+    quickstart,
+    spurious_correlations,
+)
 from bgflab.studies.study import Study
 from bgflab.studies.sweep_file import read_sweep_file
 
 STUDIES = Registry[Study]("study")
-for _study in (quickstart.STUDY, main_benchmark.STUDY, paper_size_rnn.STUDY):
-    STUDIES.add(_study.name, _study)
+for _module in (quickstart, main_benchmark, paper_size_rnn, spurious_correlations, optimizer_comparisons):
+    STUDIES.add(_module.STUDY.name, _module.STUDY)
 
 
 def find(name_or_file: str) -> Study:

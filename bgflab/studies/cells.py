@@ -17,10 +17,10 @@ _TUNED = {
 
 # For each, the one of four rates with the best training-length accuracy in data/pilot.toml.
 LAPTOP_RATES = {
-    "rnn": {"adam": 3e-3, "bgf": 1e-3},
-    "stack_rnn": {"adam": 3e-3, "bgf": 1e-3},
-    "tape_rnn": {"adam": 3e-3, "bgf": 1e-3},
-    "lstm": {"adam": 1e-2, "bgf": 3e-3},
+    "rnn": {"adam": 3e-3, "bgf": 1e-3, "add": 3e-4, "sam": 3e-3, "swad": 3e-3, "lpf_sgd": 3e-3},
+    "stack_rnn": {"adam": 3e-3, "bgf": 1e-3, "add": 1e-3, "sam": 3e-3, "swad": 3e-3, "lpf_sgd": 3e-3},
+    "tape_rnn": {"adam": 3e-3, "bgf": 1e-3, "add": 3e-4, "sam": 3e-3, "swad": 3e-3, "lpf_sgd": 1e-3},
+    "lstm": {"adam": 1e-2, "bgf": 3e-3, "add": 3e-3, "sam": 1e-2, "swad": 1e-2, "lpf_sgd": 1e-2},
     **{model: {"adam": 1e-3, "bgf": 3e-4} for model in TRANSFORMERS},
 }
 # A variant is not tuned apart from the optimizer it varies.
