@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from bgflab import plots, runs, tasks
 from bgflab.analysis.statistics import share_of
+from bgflab.runs.tables import load_runs
 from bgflab.studies.quickstart import STUDY
 from bgflab.studies.stored import SOLVED, StoredRuns
 from bgflab.training import Run
@@ -40,10 +41,11 @@ def as_tables(live: Sequence[Run]) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def stored(store: str | Path, scale: str) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """Results, curves and accuracy by length of the study's runs at this scale."""
-    found = StoredRuns(STUDY, scale, store)
-    tables = (found.history, runs.load_measurement(store, "accuracy_by_length", found.table["run_id"]))
-    curves, by_length = (found.labelled(table, "optimizer", "seed") for table in tables)
-    return found.table, curves, by_length
+    run_ids = StoredRuns(STUDY, scale, store).run_ids
+    results = load_runs(store, run_ids)
+    labels = results[["run_id", "optimizer", "seed"]]
+    by_length = runs.load_measurement(store, "accuracy_by_length", run_ids)
+    return results, labels.merge(runs.load_history(store, run_ids)), labels.merge(by_length)
 
 
 def figure(results: pd.DataFrame, curves: pd.DataFrame, scale: str) -> Figure:

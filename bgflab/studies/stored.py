@@ -45,11 +45,11 @@ class StoredRuns:
         if missing := [key for key in plan.run_ids if plan.status(key) != "done"]:
             count = f"{len(missing)} of {len(plan.run_ids)}"
             raise runs.StoreError(f"{store} lacks {count} runs; make them with: {self.command}")
-        self._ids = plan.run_ids
+        self.run_ids = plan.run_ids
 
     @cached_property
     def history(self) -> pd.DataFrame:
-        return runs.load_history(self.store, self._ids)
+        return runs.load_history(self.store, self.run_ids)
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -57,7 +57,7 @@ class StoredRuns:
 
         A run that diverged counts as guessing at its last step.
         """
-        table = load_runs(self.store, self._ids)
+        table = load_runs(self.store, self.run_ids)
         table["level"] = [tasks.get(name).level for name in table["task"]]
         table["chance"] = [tasks.get(name).chance for name in table["task"]]
         for column in ("final_test_accuracy", "best_test_accuracy", "final_train_accuracy"):
@@ -76,7 +76,7 @@ class StoredRuns:
     def measurement(self, name: str) -> pd.DataFrame:
         """With the study's own options, whatever else the store has under this name."""
         (key,) = (each.key for each in self.measurements if each.name == name)
-        rows = runs.load_measurement(self.store, name, self._ids)
+        rows = runs.load_measurement(self.store, name, self.run_ids)
         return rows[rows["options"] == key.partition(" ")[2]].drop(columns="options")
 
     def __repr__(self) -> str:
