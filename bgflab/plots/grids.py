@@ -6,9 +6,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import NullLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import NullLocator, StrMethodFormatter
 
-from bgflab.plots.style import GUIDE, MODELS, add_legend, looks, tidy
+from bgflab.plots.style import GUIDE, MODELS, accuracy_axis, add_legend, looks, tidy
 
 
 def _draw_runs(axes: Axes, table: pd.DataFrame, x: str, y: str, widen_adam: bool = False) -> None:
@@ -20,11 +20,6 @@ def _draw_runs(axes: Axes, table: pd.DataFrame, x: str, y: str, widen_adam: bool
         if widen_adam and first["optimizer"] == "adam":
             line.set(linewidth=3.4, alpha=0.55, zorder=1.9)
     tidy(axes)
-
-
-def _accuracy_axis(axes: Axes, chance: float) -> None:
-    axes.axhline(chance, color=GUIDE, linestyle=":", linewidth=1.2, zorder=3)
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 
 def length_grid(table: pd.DataFrame, title: str, columns: int) -> Figure:
@@ -40,7 +35,7 @@ def length_grid(table: pd.DataFrame, title: str, columns: int) -> Figure:
         axes.set_xscale("log")
         # Wider lines below keep Adam visible where both are at 100%.
         _draw_runs(axes, part, "length", "accuracy", widen_adam=True)
-        _accuracy_axis(axes, part["chance"].iloc[0])
+        accuracy_axis(axes, part["chance"].iloc[0])
         axes.axvspan(
             table["length"].min(), part["train_length"].iloc[0], color=GUIDE, alpha=0.12, linewidth=0
         )
@@ -73,7 +68,7 @@ def slice_grid(table: pd.DataFrame, title: str) -> Figure:
         part = table[table["model"] == model]
         _draw_runs(above, part, "distance", "train_loss")
         _draw_runs(below, part, "distance", "test_accuracy")
-        _accuracy_axis(below, part["chance"].iloc[0])
+        accuracy_axis(below, part["chance"].iloc[0])
         above.set(title=MODELS[model], ylim=(-0.03, 1.5))
         below.set_xlabel("distance, relative to the weights")
     grid[0, 0].set_ylabel("training loss")

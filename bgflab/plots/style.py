@@ -60,14 +60,18 @@ def tidy(axes: Axes) -> None:
     axes.grid(axis="y", alpha=0.25)
 
 
+def accuracy_axis(axes: Axes, chance: float) -> None:
+    axes.axhline(chance, color=GUIDE, linestyle=":", linewidth=1.2, zorder=3)
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
 def accuracy_panels(count: int, chance: float, title: str) -> tuple[Figure, list[Axes]]:
     figure, grid = plt.subplots(
         1, count, figsize=(5 + 2.4 * count, 3.7), sharey=True, squeeze=False, layout="constrained"
     )
     figure.suptitle(as_text(title), fontsize="medium")
     for axes in grid[0]:
-        axes.axhline(chance, color=GUIDE, linestyle=":", linewidth=1.2, zorder=3)
-        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        accuracy_axis(axes, chance)
         axes.set_ylim(max(0, chance - 0.15), 1.02)
         tidy(axes)
     grid[0, 0].set_ylabel("accuracy")

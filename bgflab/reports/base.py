@@ -46,13 +46,14 @@ class Report:
 
 
 def side_by_side(table: pd.DataFrame, column: str, keys: Sequence[str] = CELL) -> pd.DataFrame:
-    """A row per cell and a column per optimizer, holding the mean over seeds."""
-    return table.groupby([*keys, "optimizer"])[column].mean().unstack().astype(float)
+    """A row per cell, with Adam's and BGF's means over seeds. Both columns exist even without rows."""
+    means = table.groupby([*keys, "optimizer"])[column].mean().unstack()
+    return means.reindex(columns=["adam", "bgf"]).astype(float)
 
 
-def gains(table: pd.DataFrame, column: str, keys: Sequence[str] = CELL) -> "pd.Series[float]":
+def gains(table: pd.DataFrame, column: str) -> "pd.Series[float]":
     """BGF's mean less Adam's in each cell. Rounded, so that equal means are exact ties."""
-    means = side_by_side(table, column, keys).reindex(columns=["adam", "bgf"])
+    means = side_by_side(table, column)
     return (means["bgf"] - means["adam"]).round(9)
 
 

@@ -26,7 +26,7 @@ _DISTANCES = np.linspace(-0.3, 0.3, 25).round(3).tolist()
 
 
 def _flatter(table: pd.DataFrame, measure: str, keys: list[str] = CELL) -> Estimate:
-    means = side_by_side(table, measure, keys).reindex(columns=["adam", "bgf"])
+    means = side_by_side(table, measure, keys)
     return wins_among(means["adam"] - means["bgf"])
 
 
@@ -56,7 +56,7 @@ class Sharpness(Report):
         paper, rows = self._paper("table5_sharpness").set_index(["level", "measure"]), {}
         for level, measure in paper.index:
             part = table[table["level"] == level]
-            means = side_by_side(part, measure).reindex(columns=["adam", "bgf"]).dropna()
+            means = side_by_side(part, measure).dropna()
             flatter = _flatter(part, measure)
             rows[level, measure] = {
                 **means.mean().to_dict(),

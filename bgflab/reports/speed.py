@@ -12,7 +12,7 @@ def head_starts(table: pd.DataFrame, column: str) -> "pd.Series[float]":
     """
     reached = table[table.groupby(CELL)[column].transform("count") > 0]
     filled = reached.assign(taken=reached[column].fillna(reached["steps"]))
-    steps = side_by_side(filled, "taken").reindex(columns=["adam", "bgf"])
+    steps = side_by_side(filled, "taken")
     return 0.5 - steps["bgf"] / (steps["adam"] + steps["bgf"])
 
 
