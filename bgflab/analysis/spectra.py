@@ -2,8 +2,11 @@
 
 import math
 import re
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+import pandas as pd
 import torch
 from pydantic import Field, field_validator
 from torch import Tensor
@@ -17,6 +20,15 @@ from bgflab.training.trainer import Probe, Trainer
 
 # The paper's band edges, 10^-1.7 and 10^-1.1 cycles per step, are then edges of bins.
 BINS_PER_DECADE = 10
+BANDS = {"low": 0, "high": 10**-1.7, "very high": 10**-1.1}
+"""By their lower edges."""
+
+
+def _bins(steps: int) -> tuple[Tensor, Tensor]:
+    """The bins' lower edges, and the bin of each frequency above 0."""
+    frequencies = torch.fft.rfftfreq(steps, dtype=torch.float64)[1:]
+    bins, members = (BINS_PER_DECADE * frequencies.log10() + 1e-9).floor().unique(return_inverse=True)
+    return 10 ** (bins / BINS_PER_DECADE), members
 
 
 def binned_power(signals: Tensor) -> tuple[Tensor, Tensor]:
@@ -29,13 +41,23 @@ def binned_power(signals: Tensor) -> tuple[Tensor, Tensor]:
     centred = signals - signals.mean(dim=0)
     z_scores = centred / centred.square().mean(dim=0).sqrt()
     steps = len(signals)
-    frequencies = torch.fft.rfftfreq(steps, dtype=torch.float64)[1:]
-    bins, members = (BINS_PER_DECADE * frequencies.log10() + 1e-9).floor().unique(return_inverse=True)
-    edges = 10 ** (bins / BINS_PER_DECADE)
+    edges, members = _bins(steps)
     if z_scores.numel() == 0:
         return edges, torch.full_like(edges, math.nan)
     power = torch.fft.rfft(z_scores, dim=0)[1:].abs().square().mean(dim=1) / steps
     return edges, members.bincount(power) / members.bincount()
+
+
+def band_power(spectra: pd.DataFrame, segment: int, keys: Sequence[str]) -> pd.DataFrame:
+    """From rows of `gradient_spectra`, the mean power in each band. It is 1 for white noise."""
+    edges, members = _bins(segment)
+    # Stored edges are rounded, and a wide bin stands for more frequencies than a narrow one.
+    frequency = 1.01 * spectra["frequency"].to_numpy()
+    counts = members.bincount().numpy()[np.searchsorted(edges.numpy(), frequency) - 1]
+    band = np.array(list(BANDS))[np.searchsorted(list(BANDS.values()), frequency) - 1]
+    rows = spectra.assign(band=band, count=counts, total=counts * spectra["power"]).dropna(subset="total")
+    sums = rows.groupby([*keys, "band"])[["total", "count"]].sum()
+    return (sums["total"] / sums["count"]).unstack().reindex(columns=list(BANDS))
 
 
 class GradientSpectra(Measurement):
