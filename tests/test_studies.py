@@ -6,9 +6,13 @@ import pytest
 from helpers import ROOT
 
 from bgflab import runs, studies
+from bgflab.analysis import ExtremeLength, Sharpness
 from bgflab.runs.identity import run_id
+from bgflab.runs.plan import Plan
+from bgflab.runs.store import Store
 from bgflab.studies import headline
 from bgflab.studies.cells import LAPTOP_RATES
+from bgflab.studies.study import Scale, Study
 
 CLEAN = """task = ["MD"]
 model = ["rnn"]
@@ -137,6 +141,24 @@ def test_every_confound_has_three_optimizers_six_rates_and_three_seeds():
 def test_studies_share_their_plain_runs_with_the_main_benchmark(name, shared):
     ours, main = (set(map(run_id, studies.find(each).at().specs)) for each in (name, "main_benchmark"))
     assert len(ours & main) == shared * 2 * 3
+
+
+@pytest.mark.parametrize("scale", ["laptop", "paper"])
+def test_runs_with_spectra_belong_to_no_other_study(scale):
+    ids = {name: set(map(run_id, studies.find(name).at(scale).specs)) for name in studies.STUDIES.names()}
+    assert ids.pop("train_test_splitting").isdisjoint(set.union(*ids.values()))
+
+
+def test_parts_keep_their_own_measurements_and_stacks(tmp_path):
+    parts = {
+        "a": Scale([{"task": "PC", "seed": [0, 1]}], (Sharpness(),)),
+        "b": Scale([{"task": "PC", "seed": 2}], (ExtremeLength(),)),
+    }
+    study = Study("parted", {"laptop": Scale([{"task": "PC", "seed": 3}], parts=parts)})
+    plan = Plan(study.at(), Store(tmp_path), device_type="cuda")
+    found = [(len(members), plan.next_work(members).measurements) for members in plan.packs]
+    assert found == [(1, ()), (2, (Sharpness(),)), (1, (ExtremeLength(),))]
+    assert [spec.protocol.seed for spec in study.at(part="b").specs] == [2]
 
 
 def test_the_laptop_rates_are_the_pilots_winners():

@@ -1,7 +1,7 @@
 """Which runs a sweep wants, how they are packed, and what the store already has of them."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from bgflab._checks import InputError
@@ -20,6 +20,8 @@ class Experiment:
     measurements: tuple[Measurement, ...] = ()
     study: str = "custom"
     scale: str = "custom"
+    own_measurements: Mapping[RunSpec, tuple[Measurement, ...]] = field(default_factory=dict)
+    """For the runs that do not take `measurements`."""
 
     def __post_init__(self) -> None:
         for spec in self.specs:
@@ -27,8 +29,9 @@ class Experiment:
                 measurement.check(spec)
 
     def measurements_for(self, spec: RunSpec) -> tuple[Measurement, ...]:
-        """The same for all runs of a stack, since they share an architecture."""
-        return tuple(each for each in self.measurements if each.applies_to(spec.architecture))
+        """The same for all runs of a stack."""
+        wanted = self.own_measurements.get(spec, self.measurements)
+        return tuple(each for each in wanted if each.applies_to(spec.architecture))
 
 
 @dataclass(frozen=True)
@@ -70,8 +73,11 @@ class Plan:
         self.experiment, self.store = experiment, store
         self.specs = {run_id(spec): spec for spec in experiment.specs}
         ids = {id(spec): key for key, spec in self.specs.items()}
-        stacks = pack(self.specs.values(), device_type, stack_size)[index - 1 :: count]
-        self.packs = [tuple(ids[id(spec)] for spec in stack) for stack in stacks]
+        alike: dict[object, list[RunSpec]] = {}
+        for spec in self.specs.values():
+            alike.setdefault(experiment.own_measurements.get(spec), []).append(spec)
+        stacks = [stack for specs in alike.values() for stack in pack(specs, device_type, stack_size)]
+        self.packs = [tuple(ids[id(spec)] for spec in stack) for stack in stacks[index - 1 :: count]]
         self.run_ids = [key for members in self.packs for key in members]
 
     def lacking(self, key: str) -> tuple[Measurement, ...] | None:

@@ -9,12 +9,20 @@ from bgflab.studies import (
     paper_size_rnn,
     quickstart,
     spurious_correlations,
+    train_test_splitting,
 )
 from bgflab.studies.study import Study
 from bgflab.studies.sweep_file import read_sweep_file
 
 STUDIES = Registry[Study]("study")
-for _module in (quickstart, main_benchmark, paper_size_rnn, spurious_correlations, optimizer_comparisons):
+for _module in (
+    quickstart,
+    main_benchmark,
+    paper_size_rnn,
+    spurious_correlations,
+    train_test_splitting,
+    optimizer_comparisons,
+):
     STUDIES.add(_module.STUDY.name, _module.STUDY)
 
 

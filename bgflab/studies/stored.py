@@ -21,7 +21,7 @@ _SMOOTHED_OVER = 5
 class StoredRuns:
     """Raises a StoreError with the command that makes any missing runs.
 
-    `models` keeps only those models' runs, and `shortest_only` those with the fewest steps.
+    `models` and `part` keep only those runs, and `shortest_only` those with the fewest steps.
     """
 
     def __init__(
@@ -31,8 +31,9 @@ class StoredRuns:
         store: StorePath,
         models: Sequence[str] = (),
         shortest_only: bool = False,
+        part: str | None = None,
     ) -> None:
-        experiment = filtered(study.at(scale), models=models)
+        experiment = filtered(study.at(scale, part), models=models)
         if shortest_only:
             steps = min(spec.protocol.steps for spec in experiment.specs)
             experiment = replace(experiment, specs=[s for s in experiment.specs if s.protocol.steps == steps])

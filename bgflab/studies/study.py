@@ -1,7 +1,7 @@
 """A study: grids of settings for each scale, and what to measure."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bgflab._checks import InputError, fold, unknown
@@ -28,6 +28,8 @@ Grid = Mapping[str, Any]
 class Scale:
     grids: Sequence[Grid]
     measurements: tuple[Measurement, ...] = ()
+    parts: Mapping[str, "Scale"] = field(default_factory=dict)
+    """Further runs, in named groups that each have their own measurements."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Study:
     scales: Mapping[str, Scale]
     default_scale: str = "laptop"
 
-    def at(self, scale: str | None = None) -> Experiment:
+    def at(self, scale: str | None = None, part: str | None = None) -> Experiment:
         """A sweep file without scales runs as written, and `scale` only labels its runs."""
         label = self.default_scale if scale is None else fold(scale)
         if label not in (*SCALES, self.default_scale):
@@ -44,12 +46,18 @@ class Study:
         if label not in self.scales and list(self.scales) != [CUSTOM]:
             raise InputError(f"{self.name} has no scale {label!r}, only {', '.join(self.scales)}")
         chosen = self.scales.get(label) or self.scales[CUSTOM]
+        if part:
+            chosen = chosen.parts[part]
+        own = {spec: each.measurements for each in chosen.parts.values() for spec in self._specs(each)}
+        return Experiment([*self._specs(chosen), *own], chosen.measurements, self.name, label, own)
+
+    def _specs(self, scale: Scale) -> list[RunSpec]:
         specs: dict[RunSpec, None] = {}
-        for grid in chosen.grids:
+        for grid in scale.grids:
             specs |= dict.fromkeys(describe_grid(**grid))
             if len(specs) > MAX_GRID_SIZE:
                 raise InputError(f"{self.name} has over {MAX_GRID_SIZE:,} runs, which is the limit")
-        return Experiment(list(specs), chosen.measurements, self.name, label)
+        return list(specs)
 
 
 def smoke(grids: Sequence[Grid]) -> list[Grid]:
