@@ -47,11 +47,14 @@ USED_BY_NOTEBOOKS = {
     "studies.headline.figure": "results curves scale",
     "analysis.measure_sharpness": "model task batches draws noise batch_size train_length seed",
     "reports.Sharpness.level_table": "fitted_only",
+    "reports.OptimizerComparisons.gain_table": "fitted_only",
     "reports.Sharpness.slice_table": "distance",
 }
 REPORTS = {
     "MainBenchmark": "fit_map fit_table accuracy_map gain_plot gain_table seed_plot solved_table speed_plot "
     "speed_table spread_table paper_size_plot paper_size_table",
+    "OptimizerComparisons": "fit_map accuracy_map summary_table gain_plot seed_plot momentum_plot "
+    "momentum_table",
     "Sharpness": "paired_plot same_rate_table slice_plot prediction_plot prediction_table",
     "ExtremeLength": "missing_duplicate_plot missing_duplicate_table solved_plot holding_table partial_plot "
     "partial_table",

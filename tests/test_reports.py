@@ -8,7 +8,7 @@ from helpers import ROOT
 from matplotlib.figure import Figure
 
 from bgflab import reports, runs
-from bgflab.reports.base import gains, in_fitted_cells
+from bgflab.reports.cells import gains, in_fitted_cells
 from bgflab.reports.gallery import REPORTS
 from bgflab.reports.speed import head_starts, spreads
 from bgflab.runs.store import Store
@@ -97,6 +97,33 @@ def test_planted_flatness_and_reach_are_found(smoke_store, tmp_path):
         assert [outcome in line for line in lines if measure in line and "cells" in line] == [True, True]
     holding = reports.ExtremeLength(store, "smoke", PAPER).holding_table().loc["all"]
     assert holding[[100, 1000, 10_000]].to_numpy().tolist() == [[120, 0, 0], [120, 120, 0]]
+
+
+def test_each_rival_meets_the_bgf_with_its_own_decay_and_momentum(smoke_store, tmp_path):
+    def change(record):
+        settings = record["settings"]
+        score = {"bgf": 0.8, "bgf_ema": 0.9, "sam": 0.9, "swad": 0.5}.get(settings["optimizer"], 0.7)
+        score += 0.15 * (settings["optimizer"] == "bgf" and settings["weight_decay"] > 0)
+        score += 0.2 * (settings["optimizer"] == "adam" and settings["momentum"] == 0.95)
+        record["summary"] |= dict.fromkeys(("final_test_accuracy", "best_test_accuracy"), round(score, 2))
+
+    report = reports.OptimizerComparisons(edited(smoke_store, tmp_path, change), "smoke", PAPER)
+    table = report.gain_table().xs("Ours, last step", level=1)
+    assert table["median"].to_dict() == {
+        "Adam": 10,
+        "SAM": -10,
+        "SWAD": 30,
+        "LPF-SGD": 10,
+        "ADD": 10,
+        "AdamW": 25,
+    }
+    assert set(table["cells"]) == {21}
+    solved = report.momentum_table().loc["last step", "All"]
+    assert solved[solved > 0].to_dict() == {"Adam 0.95": 4, "BGF (EMA)": 4, "All": 8}
+    rows = [line.strip("| ").split(" | ") for line in repr(report.verdicts()).splitlines()]
+    outcomes = {row[0]: row[-1] for row in rows}
+    assert outcomes["BGF beats SWAD"] == outcomes["SWAD falls behind Adam"] == "**Reproduced**"
+    assert outcomes["BGF beats SAM"] == outcomes["SAM falls behind Adam"] == "**Not reproduced**"
 
 
 def test_the_papers_tables_give_the_figures_of_its_text(smoke_store):

@@ -13,7 +13,18 @@ from matplotlib.ticker import FixedLocator, PercentFormatter
 from numpy.typing import ArrayLike
 
 from bgflab import tasks
-from bgflab.plots.style import GUIDE, LEVELS, METHODS, MODELS, add_legend, looks, task_label, tidy
+from bgflab.plots.style import (
+    GUIDE,
+    LEVELS,
+    METHODS,
+    MODELS,
+    accuracy_axis,
+    add_legend,
+    looks,
+    panel_grid,
+    task_label,
+    tidy,
+)
 
 _INK = "#332288"
 _LEVEL_MARKS = {"R": ("o", "#117733"), "CF": ("s", "#882255"), "CS": ("^", _INK)}
@@ -56,6 +67,30 @@ def seeds_by_task(table: pd.DataFrame, title: str) -> Figure:
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         tidy(axes)
     add_legend(figure, methods, [_hollow_key()])
+    return figure
+
+
+def seed_strips(table: pd.DataFrame, published: pd.DataFrame, columns: int, title: str) -> Figure:
+    """A strip of seeds for each `variant` in each `panel`, and the paper's `accuracy` as a dash."""
+    figure, panels = panel_grid(table["panel"].nunique(), columns, title, height=1.55)
+    places = {name: place for place, name in enumerate(table["variant"].unique())}
+    for axes, (heading, part) in zip(panels, table.groupby("panel", sort=False), strict=True):
+        for optimizer, seeds in part.groupby("optimizer"):
+            x = seeds["variant"].map(places) + 0.2 * (seeds["seed"] - seeds["seed"].mean())
+            _scatter(axes, x, seeds["accuracy"], seeds["fitted"], METHODS[str(optimizer)][1])
+        theirs = published[published["panel"] == heading]
+        middles = theirs["variant"].map(places).to_numpy(float)
+        axes.hlines(theirs["accuracy"], middles - 0.4, middles + 0.4, color=GUIDE, linewidth=1.2, zorder=0.9)
+        accuracy_axis(axes, part["chance"].iloc[0])
+        axes.set_xticks(range(len(places)), places, rotation=50, ha="right", rotation_mode="anchor")
+        axes.set_title(str(heading), fontsize=9.5)
+    panels[0].set(xlim=(-0.6, len(places) - 0.4), ylim=(table["chance"].min() - 0.1, 1.05))
+    keys = [
+        _key("one seed, last step"),
+        _hollow_key(),
+        _key("the paper's mean, best step", "_", markersize=14),
+    ]
+    add_legend(figure, {}, keys)
     return figure
 
 

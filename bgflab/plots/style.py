@@ -19,6 +19,7 @@ METHODS = {
     "bgf_ema": ("BGF (EMA)", "#56B4E9"),
     "add": ("ADD", "#009E73"),
     "adamw": ("AdamW", "#E69F00"),
+    "bgf_decay": ("BGF + decay", "#0072B2"),
     "sam": ("SAM", "#CC79A7"),
     "swad": ("SWAD", "#B8A900"),
     "lpf_sgd": ("LPF-SGD", "#000000"),
@@ -42,6 +43,10 @@ LEVELS = {"R": "regular", "CF": "context-free", "CS": "context-sensitive"}
 
 def task_label(name: str) -> str:
     return ABBREVIATIONS[name]
+
+
+def cell_label(task: str, model: str) -> str:
+    return f"{task_label(task)}, {MODELS[model]}"
 
 
 def looks(optimizers: Iterable[str]) -> dict[str, tuple[str, str]]:
@@ -76,6 +81,23 @@ def accuracy_panels(count: int, chance: float, title: str) -> tuple[Figure, list
         tidy(axes)
     grid[0, 0].set_ylabel("accuracy")
     return figure, list(grid[0])
+
+
+def panel_grid(count: int, columns: int, title: str, height: float) -> tuple[Figure, list[Axes]]:
+    """Panels on shared axes, in reading order. The lowest of each column shows the x axis."""
+    rows = max(1, -(-count // columns))
+    size = (11.5, 1.6 + rows * height)
+    figure, grid = plt.subplots(
+        rows, columns, figsize=size, sharex=True, sharey=True, squeeze=False, layout="constrained"
+    )
+    figure.suptitle(title, fontsize="medium")
+    panels = list(grid.flat)
+    for place, axes in enumerate(panels):
+        tidy(axes)
+        axes.tick_params(labelsize=8, labelbottom=place + columns >= count)
+        if place >= count:
+            axes.remove()
+    return figure, panels[:count]
 
 
 def add_legend(figure: Figure, methods: dict[str, tuple[str, str]], others: Sequence[Artist] = ()) -> None:

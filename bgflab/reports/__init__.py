@@ -2,6 +2,7 @@
 
 from bgflab.reports.benchmark import MainBenchmark
 from bgflab.reports.lengths import ExtremeLength
+from bgflab.reports.optimizers import OptimizerComparisons
 from bgflab.reports.sharpness import Sharpness
 
-__all__ = ["ExtremeLength", "MainBenchmark", "Sharpness"]
+__all__ = ["ExtremeLength", "MainBenchmark", "OptimizerComparisons", "Sharpness"]

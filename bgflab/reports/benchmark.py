@@ -11,8 +11,21 @@ from bgflab.plots import learning_curves
 from bgflab.plots.dots import dots_by_row, seeds_by_task
 from bgflab.plots.maps import accuracy_maps
 from bgflab.plots.style import MODELS, task_label
-from bgflab.reports.base import BEST, CELL, LAST, TRAIN, Report, gains, in_fitted_cells, side_by_side
+from bgflab.reports.base import Report
 from bgflab.reports.benchmark_claims import accuracy_claims, rnn_claims, speed_claims
+from bgflab.reports.cells import (
+    BEST,
+    CELL,
+    LAST,
+    TRAIN,
+    View,
+    cell_means,
+    gain_summary,
+    gains,
+    in_fitted_cells,
+    side_by_side,
+    three_views,
+)
 from bgflab.reports.speed import head_starts, spreads
 from bgflab.reports.verdicts import Verdicts
 from bgflab.studies import headline, main_benchmark
@@ -42,21 +55,11 @@ class MainBenchmark(Report):
         return table.assign(fitted=table[TRAIN] >= FITTED)
 
     @property
-    def _views(self) -> dict[str, tuple[pd.DataFrame, str]]:
-        """The three sets of test accuracies that are shown together."""
-        return {
-            "The paper, best step": (self._published, BEST),
-            "Ours, best step": (self._runs.table, BEST),
-            "Ours, last step": (self._runs.table, LAST),
-        }
+    def _views(self) -> dict[str, View]:
+        return three_views(self._published, self._runs.table)
 
-    def _maps(self, views: dict[str, tuple[pd.DataFrame, str]], title: str) -> Figure:
-        panels = {
-            heading: table.groupby([*CELL, "optimizer"], as_index=False).agg(
-                accuracy=(column, "mean"), fitted=("fitted", "any")
-            )
-            for heading, (table, column) in views.items()
-        }
+    def _maps(self, views: dict[str, View], title: str) -> Figure:
+        panels = {heading: cell_means(*view) for heading, view in views.items()}
         return accuracy_maps(panels, f"{title}, mean over seeds. Ours are at {self._scale} scale.")
 
     def fit_map(self) -> Figure:
@@ -81,15 +84,7 @@ class MainBenchmark(Report):
         rows = {}
         for heading, (table, column) in self._views.items():
             for cells, part in (("all", table), ("fitted", in_fitted_cells(table))):
-                points = 100 * gains(part, column)
-                rows[heading, cells] = {
-                    "cells": len(points),
-                    "wins": (points > 0).sum(),
-                    "ties": (points == 0).sum(),
-                    "losses": (points < 0).sum(),
-                    "mean gain in points": f"{mean_of(points):+.1f}",
-                    "median": round(points.median(), 1) + 0,
-                }
+                rows[heading, cells] = gain_summary(100 * gains(part, column))
         return pd.DataFrame.from_dict(rows, orient="index")
 
     def gain_plot(self) -> Figure:

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from bgflab.analysis.statistics import mean_of, share_of
-from bgflab.reports.base import BEST, CELL, LAST, TRAIN, gains, in_fitted_cells, side_by_side, wins_among
+from bgflab.reports.cells import BEST, CELL, LAST, TRAIN, gains, in_fitted_cells, side_by_side, wins_among
 from bgflab.reports.speed import head_starts, spreads
 from bgflab.reports.verdicts import Claim, counted
 from bgflab.studies.stored import SOLVED

@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 from bgflab import tasks
 from bgflab.analysis.statistics import Estimate, mean_of, share_of
 from bgflab.plots.grids import length_grid
-from bgflab.plots.style import MODELS, task_label
-from bgflab.reports.base import CELL, Report, gains, wins_among
+from bgflab.plots.style import MODELS, cell_label
+from bgflab.reports.base import Report
+from bgflab.reports.cells import CELL, gains, in_paper_order, wins_among
 from bgflab.reports.verdicts import Claim, Verdicts, counted
 from bgflab.studies import main_benchmark
 from bgflab.studies.cells import RECURRENT
@@ -75,11 +76,8 @@ class ExtremeLength(Report):
         cells = [rows[key] for key in CELL]
         is_followed = (rows["length"] > 100).groupby(cells).transform("any")
         has_solver = ((rows["length"] == 100) & (rows["accuracy"] >= SOLVED)).groupby(cells).transform("any")
-        chosen = rows[is_followed & (has_solver == solved)]
-        order = {name: place for place, name in enumerate([*tasks.names(), *MODELS])}
-        chosen = chosen.sort_values(CELL, key=lambda names: names.map(order), kind="stable")
-        pairs = zip(chosen["task"], chosen["model"], strict=True)
-        return chosen.assign(panel=[f"{task_label(task)}, {MODELS[model]}" for task, model in pairs])
+        chosen = in_paper_order(rows[is_followed & (has_solver == solved)])
+        return chosen.assign(panel=list(map(cell_label, chosen["task"], chosen["model"])))
 
     def solved_plot(self) -> Figure:
         """Figure A1, for the cells where some run is at 90% at length 100."""

@@ -12,7 +12,8 @@ from bgflab.analysis.statistics import Estimate, mean_of, rank_correlation
 from bgflab.plots.dots import dots_by_row, paired_dots
 from bgflab.plots.grids import slice_grid
 from bgflab.plots.style import LEVELS, task_label
-from bgflab.reports.base import CELL, LAST, Report, in_fitted_cells, side_by_side, wins_among
+from bgflab.reports.base import Report
+from bgflab.reports.cells import CELL, LAST, in_fitted_cells, side_by_side, wins_among
 from bgflab.reports.verdicts import Claim, Verdicts, counted
 from bgflab.runs.store import Store
 from bgflab.studies import main_benchmark

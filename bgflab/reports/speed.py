@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from bgflab.reports.base import CELL, side_by_side
+from bgflab.reports.cells import CELL, side_by_side
 
 
 def head_starts(table: pd.DataFrame, column: str) -> "pd.Series[float]":
