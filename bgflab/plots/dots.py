@@ -74,6 +74,7 @@ def seed_strips(table: pd.DataFrame, published: pd.DataFrame, columns: int, titl
     """A strip of seeds for each `variant` in each `panel`, and the paper's `accuracy` as a dash."""
     figure, panels = panel_grid(table["panel"].nunique(), columns, title, height=1.55)
     places = {name: place for place, name in enumerate(table["variant"].unique())}
+    last_row = (len(panels) - 1) // columns * columns
     for axes, (heading, part) in zip(panels, table.groupby("panel", sort=False), strict=True):
         for optimizer, seeds in part.groupby("optimizer"):
             x = seeds["variant"].map(places) + 0.2 * (seeds["seed"] - seeds["seed"].mean())
@@ -84,6 +85,8 @@ def seed_strips(table: pd.DataFrame, published: pd.DataFrame, columns: int, titl
         accuracy_axis(axes, part["chance"].iloc[0])
         axes.set_xticks(range(len(places)), places, rotation=50, ha="right", rotation_mode="anchor")
         axes.set_title(str(heading), fontsize=9.5)
+        # Labels above an empty place hang into it, and need no room of their own.
+        plt.setp(axes.get_xticklabels(), in_layout=panels.index(axes) >= last_row)
     panels[0].set(xlim=(-0.6, len(places) - 0.4), ylim=(table["chance"].min() - 0.1, 1.05))
     keys = [
         _key("one seed, last step"),

@@ -148,7 +148,7 @@ class OptimizerComparisons(Report):
         table = self._with_every_optimizer(self._table)
         shown = in_fitted_cells(table) if table["fitted"].any() else table
         title = f"Accuracy at length {table['test_length'].max()} at {self._scale} scale, seed by seed"
-        return seed_strips(labelled(shown, LAST), labelled(self._published, BEST), 5, title)
+        return seed_strips(labelled(shown, LAST), labelled(self._published, BEST), 4, title)
 
     @cached_property
     def _momenta(self) -> pd.DataFrame:
