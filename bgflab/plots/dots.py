@@ -72,7 +72,7 @@ def seeds_by_task(table: pd.DataFrame, title: str) -> Figure:
 
 def seed_strips(table: pd.DataFrame, published: pd.DataFrame, columns: int, title: str) -> Figure:
     """A strip of seeds for each `variant` in each `panel`, and the paper's `accuracy` as a dash."""
-    figure, panels = panel_grid(table["panel"].nunique(), columns, title, height=1.55)
+    figure, panels = panel_grid(table["panel"].nunique(), columns, title, row_height=1.55, margin=1.6)
     places = {name: place for place, name in enumerate(table["variant"].unique())}
     last_row = (len(panels) - 1) // columns * columns
     for axes, (heading, part) in zip(panels, table.groupby("panel", sort=False), strict=True):

@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
-from bgflab.plots.style import GUIDE, MODELS, accuracy_axis, add_legend, looks, tidy
+from bgflab.plots.style import GUIDE, MODELS, accuracy_axis, add_legend, looks, panel_grid, tidy
 
 
 def _draw_runs(axes: Axes, table: pd.DataFrame, x: str, y: str, widen_adam: bool = False) -> None:
@@ -25,13 +25,9 @@ def _draw_runs(axes: Axes, table: pd.DataFrame, x: str, y: str, widen_adam: bool
 def length_grid(table: pd.DataFrame, title: str, columns: int) -> Figure:
     """Accuracy against length, with a panel for each value of the column `panel`."""
     panels = list(table.groupby("panel", sort=False))
-    rows = max(1, -(-len(panels) // columns))
-    size = (11.5, 1.1 + rows * (0.7 + 5.5 / columns))
-    figure, grid = plt.subplots(
-        rows, columns, figsize=size, sharex=True, sharey=True, squeeze=False, layout="constrained"
-    )
-    figure.suptitle(title if panels else f"{title}\nThere are none.", fontsize="medium")
-    for place, (axes, (heading, part)) in enumerate(zip(grid.flat, panels, strict=False)):
+    title = title if panels else f"{title}\nThere are none."
+    figure, grid = panel_grid(len(panels), columns, title, row_height=0.7 + 5.5 / columns, margin=1.1)
+    for place, (axes, (heading, part)) in enumerate(zip(grid, panels, strict=True)):
         axes.set_xscale("log")
         # Wider lines below keep Adam visible where both are at 100%.
         _draw_runs(axes, part, "length", "accuracy", widen_adam=True)
@@ -44,11 +40,9 @@ def length_grid(table: pd.DataFrame, title: str, columns: int) -> Figure:
         axes.set_ylim(min(table["chance"].min(), table["accuracy"].min()) - 0.04, 1.04)
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         axes.xaxis.set_minor_locator(NullLocator())
-        axes.tick_params(labelsize=8, labelbottom=True)
-        if place // columns == rows - 1:
+        axes.tick_params(labelbottom=True)
+        if place // columns == (len(panels) - 1) // columns:
             axes.set_xlabel("input length", fontsize=9)
-    for axes in grid.flat[len(panels) :]:
-        axes.remove()
     keys = [
         Line2D([], [], color=GUIDE, linestyle="--", label="unfitted"),
         Patch(color=GUIDE, alpha=0.12, linewidth=0, label="training lengths"),

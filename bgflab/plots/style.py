@@ -83,10 +83,12 @@ def accuracy_panels(count: int, chance: float, title: str) -> tuple[Figure, list
     return figure, list(grid[0])
 
 
-def panel_grid(count: int, columns: int, title: str, height: float) -> tuple[Figure, list[Axes]]:
+def panel_grid(
+    count: int, columns: int, title: str, row_height: float, margin: float
+) -> tuple[Figure, list[Axes]]:
     """Panels on shared axes, in reading order. The lowest of each column shows the x axis."""
     rows = max(1, -(-count // columns))
-    size = (11.5, 1.6 + rows * height)
+    size = (11.5, margin + rows * row_height)
     figure, grid = plt.subplots(
         rows, columns, figsize=size, sharex=True, sharey=True, squeeze=False, layout="constrained"
     )

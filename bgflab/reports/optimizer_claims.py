@@ -4,7 +4,7 @@ import pandas as pd
 
 from bgflab.analysis.statistics import mean_of, share_of
 from bgflab.plots.style import METHODS
-from bgflab.reports.cells import BEST, CELL, LAST, gains
+from bgflab.reports.cells import BEST, gains, three_views
 from bgflab.reports.verdicts import Claim, counted
 from bgflab.studies.stored import SOLVED
 
@@ -40,18 +40,18 @@ def _gain_claim(
 
 def rival_claims(table: pd.DataFrame, paper: pd.DataFrame) -> list[Claim]:
     """Judged at the best step, as the paper does."""
-    views, claims = ((paper, BEST), (table, BEST), (table, LAST)), []
+    views, claims = three_views(paper, table).values(), []
     for rival, source in RIVALS.items():
         text = f"{METHODS[_bgf_against(rival)][0]} beats {METHODS[rival][0]}"
         claims.append(_gain_claim(text, source, *(leads(*view, rival) for view in views)))
     for rival in _FLAT_SEEKERS:
-        behind = (100 * gains(*view, CELL, of="adam", over=rival) for view in views)
+        behind = (100 * gains(*view, of="adam", over=rival) for view in views)
         claims.append(_gain_claim(f"{METHODS[rival][0]} falls behind Adam", RIVALS[rival], *behind))
     return claims
 
 
 def momentum_claims(table: pd.DataFrame, paper: pd.DataFrame) -> list[Claim]:
-    views = ((paper, BEST), (table, BEST), (table, LAST))
+    views = three_views(paper, table).values()
     ahead = (100 * gains(*view, ["model", "momentum"]) for view in views)
     claims = [_gain_claim("On Missing Duplicate, BGF beats Adam at the same momentum", "Table 3", *ahead)]
     for optimizer, solves, text in (
