@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ from bgflab.runs.workers import Workers
 from bgflab.training.grid import describe_grid
 
 ROOT = Path(__file__).parent.parent
+PAPER = ROOT / "data" / "paper"
 REFERENCE = ROOT / "tests" / "data" / "reference"
 
 
@@ -81,6 +83,21 @@ def results_in(path):
         del record["summary"]["wall_time"], record["provenance"]
         results[key] = record, store.weights(key)
     return results
+
+
+def edited(source, target, change):
+    """A copy of a store's records, each passed through `change`."""
+    shutil.copytree(source / "runs", target / "runs")
+    store = Store(target)
+    for key in store.finished_ids():
+        record = store.record(key)
+        change(record)
+        store.save_record(record)
+    return target
+
+
+def verdict_rows(report):
+    return [line.strip("| ").split(" | ") for line in repr(report.verdicts()).splitlines()[2:]]
 
 
 def files_in(path):

@@ -102,7 +102,9 @@ def panel_grid(
     return figure, panels[:count]
 
 
-def add_legend(figure: Figure, methods: dict[str, tuple[str, str]], others: Sequence[Artist] = ()) -> None:
+def add_legend(
+    figure: Figure, methods: dict[str, tuple[str, str]], others: Sequence[Artist] = (), guide: str = "chance"
+) -> None:
     lines = [Line2D([], [], color=colour, linewidth=2, label=label) for label, colour in methods.values()]
-    handles = [*lines, Line2D([], [], color=GUIDE, linestyle=":", label="chance"), *others]
+    handles = [*lines, Line2D([], [], color=GUIDE, linestyle=":", label=guide), *others]
     figure.legend(handles=handles, loc="outside lower center", ncols=min(len(handles), 5), frameon=False)

@@ -5,14 +5,14 @@ import pandas as pd
 from bgflab.reports.cells import CELL, side_by_side
 
 
-def head_starts(table: pd.DataFrame, column: str) -> "pd.Series[float]":
+def head_starts(table: pd.DataFrame, column: str, keys: list[str] = CELL) -> "pd.Series[float]":
     """0.5 − T(BGF) / (T(Adam) + T(BGF)) in each cell where any run gets there. Positive favours BGF.
 
     As in the paper's Table A4, a seed that never gets there counts as taking all its steps.
     """
-    reached = table[table.groupby(CELL)[column].transform("count") > 0]
+    reached = table[table.groupby(keys)[column].transform("count") > 0]
     filled = reached.assign(taken=reached[column].fillna(reached["steps"]))
-    steps = side_by_side(filled, "taken")
+    steps = side_by_side(filled, "taken", keys)
     return 0.5 - steps["bgf"] / (steps["adam"] + steps["bgf"])
 
 
