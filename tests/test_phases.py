@@ -25,8 +25,13 @@ def history(fits_at, rise=(4000, 6000)):
 
 def test_a_planted_split_is_found():
     phases = find_phases(history(fits_at=2000))
-    assert phases == (2000, pytest.approx(5850, abs=50), 0.5)
+    assert phases == (2000, pytest.approx(5000, abs=100), 0.5)
     assert phases.clarity > find_phases(history(fits_at=2000, rise=(2500, 3000))).clarity > 0
+
+
+def test_a_late_jump_is_clearer_than_a_creep_to_the_same_height():
+    jump, creep = (find_phases(history(fits_at=2000, rise=rise)) for rise in ((7000, 7100), (2000, 10_000)))
+    assert jump.clarity > creep.clarity
 
 
 def test_there_is_no_split_without_a_fit_or_without_a_later_gain():

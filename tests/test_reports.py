@@ -1,21 +1,19 @@
 import math
-import shutil
 
 import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
-from helpers import ROOT
+from helpers import PAPER, edited, verdict_rows
 from matplotlib.figure import Figure
 
 from bgflab import reports, runs
 from bgflab.reports.cells import gains, in_fitted_cells
 from bgflab.reports.gallery import REPORTS
 from bgflab.reports.speed import head_starts, spreads
-from bgflab.runs.store import Store
+from bgflab.reports.spurious import SpuriousCorrelations
 from bgflab.studies import paper_size_rnn
 from bgflab.studies.stored import StoredRuns
 
-PAPER = ROOT / "data" / "paper"
 NEVER = math.nan
 
 
@@ -44,16 +42,6 @@ def test_speed_counts_a_failure_at_its_last_step_and_spread_leaves_its_cell_out(
     table = planted(a=([200, 400], [100, 100]), b=([100, 100], [NEVER, NEVER]), c=([NEVER] * 2, [NEVER] * 2))
     assert head_starts(table, "value").to_dict() == pytest.approx({("a", "rnn"): 0.25, ("b", "rnn"): -0.4})
     assert spreads(table, "value").to_numpy().tolist() == [[pytest.approx(100 * 2**0.5), 0]]
-
-
-def edited(source, target, change):
-    shutil.copytree(source / "runs", target / "runs")
-    store = Store(target)
-    for key in store.finished_ids():
-        record = store.record(key)
-        change(record)
-        store.save_record(record)
-    return target
 
 
 @pytest.mark.parametrize(
@@ -120,8 +108,7 @@ def test_each_rival_meets_the_bgf_with_its_own_decay_and_momentum(smoke_store, t
     assert set(table["cells"]) == {21}
     solved = report.momentum_table().loc["last step", "All"]
     assert solved[solved > 0].to_dict() == {"Adam 0.95": 4, "BGF (EMA)": 4, "All": 8}
-    rows = [line.strip("| ").split(" | ") for line in repr(report.verdicts()).splitlines()]
-    outcomes = {row[0]: row[-1] for row in rows}
+    outcomes = {row[0]: row[-1] for row in verdict_rows(report)}
     assert outcomes["BGF beats SWAD"] == outcomes["SWAD falls behind Adam"] == "**Reproduced**"
     assert outcomes["BGF beats SAM"] == outcomes["SAM falls behind Adam"] == "**Not reproduced**"
 
@@ -136,7 +123,7 @@ def test_the_papers_tables_give_the_figures_of_its_text(smoke_store):
     assert (decayed.mean(), decayed.max()) == pytest.approx((0.033, 0.468), abs=0.002)
 
 
-@pytest.mark.parametrize("kind", REPORTS)
+@pytest.mark.parametrize("kind", [*REPORTS, reports.TrainTestSplitting, SpuriousCorrelations])
 def test_every_part_of_a_report_renders_from_runs_that_learned_nothing(kind, smoke_store):
     report = kind(smoke_store, "Smoke", PAPER)
     parts = {name: getattr(report, name)() for name in dir(kind) if not name.startswith("_")}

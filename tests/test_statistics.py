@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bgflab.analysis.statistics import Estimate, mean_of, rank_correlation, share_of, verdict
+from bgflab.analysis.statistics import Estimate, difference_of, mean_of, rank_correlation, share_of, verdict
 
 
 def test_a_mean_of_differences_is_the_paired_t_test():
@@ -14,6 +14,22 @@ def test_a_mean_of_differences_is_the_paired_t_test():
         (*expected.confidence_interval(), expected.pvalue)
     )
     assert found.units == 9
+
+
+def test_a_difference_of_means_is_welchs_test():
+    first, second = np.split(np.random.default_rng(0).normal(size=12) * np.arange(12), [4])
+    expected, found = (
+        stats.ttest_ind(first, second, equal_var=False),
+        difference_of(first, [*second, math.nan]),
+    )
+    assert (found.low, found.high, found.p) == pytest.approx(
+        (*expected.confidence_interval(), expected.pvalue)
+    )
+    assert [f"{difference_of([3, 3], other):.0f}" for other in ([], [1], [1, 1])] == [
+        "no data",
+        "2 (no interval)",
+        "2 (2 to 2)",
+    ]
 
 
 def test_too_few_values_give_no_interval():

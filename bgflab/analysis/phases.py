@@ -6,21 +6,27 @@ import pandas as pd
 
 FIT = 0.95
 """The training accuracy at which the paper's code starts the generalisation phase."""
+SPLIT_GAIN = 0.1
+"""The least late gain that counts as a split."""
 _SMOOTHED_OVER_STEPS = 500
 
 
 class Phases(NamedTuple):
     fitted_at: int
     """The end of the training phase."""
-    generalised_at: int
-    """The end of the generalisation phase: the step by which nine tenths of `late_gain` are made."""
+    half_gained_at: int
+    """The step by which half of `late_gain` is made. A slow creep gets there sooner than a late jump."""
     late_gain: float
     """The best test accuracy after `fitted_at`, less the best before."""
 
     @property
+    def is_split(self) -> bool:
+        return self.late_gain >= SPLIT_GAIN
+
+    @property
     def clarity(self) -> float:
         """A split is clear if the gain is large and comes late."""
-        return self.late_gain * (self.generalised_at - self.fitted_at)
+        return self.late_gain * (self.half_gained_at - self.fitted_at)
 
 
 def smoothed(curve: "pd.Series[float]") -> "pd.Series[float]":
@@ -40,4 +46,4 @@ def find_phases(history: pd.DataFrame) -> Phases | None:
     gain = after.max() - before
     if gain <= 0:
         return Phases(int(fitted[0]), int(fitted[0]), 0.0)
-    return Phases(int(fitted[0]), int(after.index[after >= before + 0.9 * gain][0]), float(gain))
+    return Phases(int(fitted[0]), int(after.index[after >= before + gain / 2][0]), float(gain))

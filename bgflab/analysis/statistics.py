@@ -25,20 +25,38 @@ class Estimate(NamedTuple):
         return f"{self.value:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
 
 
-def mean_of(values: ArrayLike) -> Estimate:
-    """With Student's interval. On paired differences this is the paired t-test. NaNs are left out."""
+def _moments(values: ArrayLike) -> tuple[float, float, int]:
+    """The mean, its variance and the count, without NaNs."""
     known = np.asarray(values, dtype=float)
     known = known[~np.isnan(known)]
     count = len(known)
     mean = float(known.mean()) if count else math.nan
-    if count < 2:
-        return Estimate(mean, math.nan, math.nan, count, math.nan)
-    error = float(known.std(ddof=1)) / math.sqrt(count)
-    if error == 0:
-        return Estimate(mean, mean, mean, count, float(mean == 0))
-    student = stats.t(count - 1)
+    return mean, float(known.var(ddof=1)) / count if count > 1 else math.nan, count
+
+
+def _student(value: float, variance: float, freedom: float, units: int) -> Estimate:
+    if math.isnan(variance):
+        return Estimate(value, math.nan, math.nan, units, math.nan)
+    if variance == 0:
+        return Estimate(value, value, value, units, float(value == 0))
+    student, error = stats.t(freedom), math.sqrt(variance)
     margin = error * student.ppf(0.975)
-    return Estimate(mean, mean - margin, mean + margin, count, 2 * student.sf(abs(mean) / error))
+    return Estimate(value, value - margin, value + margin, units, 2 * student.sf(abs(value) / error))
+
+
+def mean_of(values: ArrayLike) -> Estimate:
+    """With Student's interval. On paired differences this is the paired t-test. NaNs are left out."""
+    mean, variance, count = _moments(values)
+    return _student(mean, variance, count - 1, count)
+
+
+def difference_of(values: ArrayLike, baseline: ArrayLike) -> Estimate:
+    """Of two unpaired means, with Welch's interval. NaNs are left out."""
+    (mean, first, count), (base, second, base_count) = _moments(values), _moments(baseline)
+    variance, freedom = first + second, math.nan
+    if variance > 0:
+        freedom = variance**2 / (first**2 / (count - 1) + second**2 / (base_count - 1))
+    return _student(mean - base, variance, freedom, count + base_count)
 
 
 def share_of(outcomes: ArrayLike) -> Estimate:

@@ -17,20 +17,23 @@ def _draw_runs(axes: Axes, table: pd.DataFrame, x: str, y: str) -> None:
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
 
 
-def learning_curves(
-    history: pd.DataFrame, *, chance: float, title: str = "", train_length: int = 40, test_length: int = 100
+def train_and_test_curves(
+    history: pd.DataFrame, chance: float, title: str, headings: tuple[str, str]
 ) -> Figure:
-    """`history` holds the rows of several runs' histories, with columns `optimizer` and `seed` added."""
     figure, panels = accuracy_panels(2, chance, title)
-    headings = {
-        "train_accuracy": f"Training lengths, 1 to {train_length}",
-        "test_accuracy": f"Unseen length {test_length}",
-    }
-    for axes, (column, heading) in zip(panels, headings.items(), strict=True):
+    for axes, column, heading in zip(panels, ("train_accuracy", "test_accuracy"), headings, strict=True):
         _draw_runs(axes, history, "step", column)
         axes.set(title=heading, xlabel="training step", xlim=(0, None))
     add_legend(figure, looks(history["optimizer"]))
     return figure
+
+
+def learning_curves(
+    history: pd.DataFrame, *, chance: float, title: str = "", train_length: int = 40, test_length: int = 100
+) -> Figure:
+    """`history` holds the rows of several runs' histories, with columns `optimizer` and `seed` added."""
+    headings = (f"Training lengths, 1 to {train_length}", f"Unseen length {test_length}")
+    return train_and_test_curves(history, chance, title, headings)
 
 
 def accuracy_by_length(

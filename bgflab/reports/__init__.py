@@ -4,5 +4,12 @@ from bgflab.reports.benchmark import MainBenchmark
 from bgflab.reports.lengths import ExtremeLength
 from bgflab.reports.optimizers import OptimizerComparisons
 from bgflab.reports.sharpness import Sharpness
+from bgflab.reports.splitting import TrainTestSplitting
 
-__all__ = ["ExtremeLength", "MainBenchmark", "OptimizerComparisons", "Sharpness"]
+__all__ = [
+    "ExtremeLength",
+    "MainBenchmark",
+    "OptimizerComparisons",
+    "Sharpness",
+    "TrainTestSplitting",
+]

@@ -1,5 +1,6 @@
 """The table that closes a notebook."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -15,6 +16,11 @@ class Claim(NamedTuple):
     estimate: Estimate
     null: float = 0
     claimed: float | None = None
+
+
+def observed(text: str, paper: str, ours: str, appears: bool) -> Claim:
+    """A phenomenon that one run shows or does not."""
+    return Claim(text, paper, ours, Estimate(appears, appears, appears, 1, math.nan), claimed=1)
 
 
 def counted(share: Estimate, units: str = "") -> str:
