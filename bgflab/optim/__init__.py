@@ -1,7 +1,8 @@
-"""BGF and the optimizers it is compared with. This package needs nothing but torch."""
+"""BGF, its rivals and synaptic intelligence. This package needs nothing but torch."""
 
 from bgflab.optim._bgf import BGF, BGFWrapper
 from bgflab.optim._perturbing import LPFSGD, SAM
 from bgflab.optim._swad import SWAD
+from bgflab.optim._synaptic import SynapticIntelligence
 
-__all__ = ["BGF", "LPFSGD", "SAM", "SWAD", "BGFWrapper"]
+__all__ = ["BGF", "LPFSGD", "SAM", "SWAD", "BGFWrapper", "SynapticIntelligence"]

@@ -56,9 +56,8 @@ def test_resuming_is_bit_for_bit(make, steps, dtype):
 
 @pytest.mark.parametrize("name", toy.ALL)
 def test_states_saved_in_format_1_still_resume(name):
-    saved = torch.load(
-        Path(__file__).parent.parent / "data" / "format_1" / "optimizers.pt", weights_only=True
-    )
+    file = "synaptic.pt" if name.startswith("synaptic") else "optimizers.pt"
+    saved = torch.load(Path(__file__).parent.parent / "data" / "format_1" / file, weights_only=True)
     model, optimizer = started(toy.ALL[name])
     model.load_state_dict(saved[name]["model"])
     optimizer.load_state_dict(saved[name]["optimizer"])
@@ -280,6 +279,8 @@ def wrapping(kind, **fixed):
         (wrapping(optim.LPFSGD, total_steps=5), "noise", -1),
         (wrapping(optim.SWAD), "start_patience", 0),
         (wrapping(optim.SWAD), "tolerance", -1),
+        (wrapping(optim.SynapticIntelligence), "strength", -1),
+        (wrapping(optim.SynapticIntelligence), "damping", 0),
     ],
 )
 def test_invalid_settings_are_refused_by_name(build, name, value):

@@ -23,7 +23,17 @@ PERTURBING = {
     "sam around bgf": lambda p: optim.SAM(optim.BGF(p, lr=0.01, window=4)),
     "lpf": lambda p: optim.LPFSGD(adam(p), total_steps=12, micro_batches=2, noise=0.01),
 }
-ALL = FILTERS | PERTURBING | {"swad": lambda p: optim.SWAD(adam(p), start_patience=2, end_patience=2)}
+ALL = (
+    FILTERS
+    | PERTURBING
+    | {
+        "swad": lambda p: optim.SWAD(adam(p), start_patience=2, end_patience=2),
+        "synaptic": lambda p: optim.SynapticIntelligence(adam(p), strength=2),
+        "synaptic around bgf": lambda p: optim.SynapticIntelligence(
+            optim.BGF(p, lr=0.01, window=4), strength=2
+        ),
+    }
+)
 
 
 def network(dtype=torch.float32):
@@ -55,6 +65,8 @@ def run(model, optimizer, steps, set_to_none=True):
         optimizer.step(closure_for(model, optimizer, step, set_to_none))
         if isinstance(optimizer, optim.SWAD) and step % 2:
             optimizer.observe(1 / step)
+        if isinstance(optimizer, optim.SynapticIntelligence) and step % 3 == 2:
+            optimizer.end_task()
     return weights(model, optimizer)
 
 
