@@ -39,7 +39,7 @@ def assert_equal_to_readable(built, lengths, examples=7):
         batch = stacked_batch(built[0].task, len(built), examples, length)
         gradients = [[torch.full_like(p, torch.nan) for p in model.parameters()] for model in built]
         # Whatever an earlier call left in the scratch memory must not matter.
-        for scratch in path._scratch.values():
+        for scratch in path._runner._scratch.values():
             scratch.fill_(255)
         scores = path.scores(batch, weights, Runs(gradients))
         assert torch.equal(path.scores(batch, weights), scores)

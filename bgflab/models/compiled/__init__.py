@@ -15,19 +15,14 @@ from torch import Tensor
 
 from bgflab._checks import InputError
 from bgflab.models.base import SequenceModel
-from bgflab.models.compiled.description import Sizes, fits_the_kernels, position_table, sizes_of
+from bgflab.models.compiled.description import fits_the_kernels, position_table, sizes_of
+from bgflab.models.compiled.job import Job, Runner
 from bgflab.models.compiled.library import kernels
 from bgflab.models.registry import fast_path
 from bgflab.tasks import Batch
 
-_BATCH_SIZES = ("examples", "input_length", "steps", "answers")
-_ADDRESSES = ("tokens", "cues", "targets", "mask", "weights", "gradients", "dropout", "sinusoids", "scores")
 # For models with fewer weights, more threads hardly speed up PyTorch.
 WEIGHTS_FOR_THREADS = 50_000
-
-
-class _Job(ctypes.Structure):
-    _fields_ = tuple((name, ctypes.c_int64) for name in (*Sizes._fields, *_BATCH_SIZES, *_ADDRESSES))
 
 
 class Runs:
@@ -40,10 +35,7 @@ class Runs:
 
 class CompiledPath:
     def __init__(self, model: SequenceModel, library: ctypes.CDLL) -> None:
-        self._model, self._run = model, library.run
-        self._run.argtypes = (ctypes.POINTER(_Job), ctypes.c_void_p, ctypes.c_int64)
-        self._run.restype = ctypes.c_int64
-        self._scratch: dict[int, Tensor] = {}
+        self._model, self._runner = model, Runner(library, model.task.name)
 
     def scores(
         self, batch: Batch, weights: Runs, gradients: Runs | None = None, noise: Sequence[Tensor] = ()
@@ -73,23 +65,15 @@ class CompiledPath:
         )
         places = [(0, 0) if x is None else (x.data_ptr(), x.stride(0) * x.element_size()) for x in by_run]
         sizes = (*sizes_of(model, steps), examples, length, steps, answers)
-        jobs = [_Job(*sizes, *(start + run * stride for start, stride in places)) for run in range(runs)]
+        jobs = [Job(*sizes, *(start + run * stride for start, stride in places)) for run in range(runs)]
 
         if (threads := min(torch.get_num_threads(), runs)) == 1:
-            self._work(0, jobs)
+            self._runner.work(0, jobs)
         else:
             shares = [jobs[thread::threads] for thread in range(threads)]
-            list(_pool(os.getpid()).map(self._work, range(threads), shares))
+            list(_pool(os.getpid()).map(self._runner.work, range(threads), shares))
         scores[:, 1] /= mask.sum(dim=(1, 2))
         return scores.T
-
-    def _work(self, thread: int, jobs: Sequence[_Job]) -> None:
-        scratch = self._scratch.get(thread, torch.empty(0))
-        for job in jobs:
-            while needed := self._run(job, scratch.data_ptr(), len(scratch)):
-                if needed < 0:
-                    raise InputError(f"{self._model.task.name} gave a token outside its alphabet")
-                scratch = self._scratch[thread] = torch.empty(needed, dtype=torch.uint8)
 
 
 @functools.cache
@@ -98,12 +82,14 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="bgflab")
 
 
+def kernels_if_faster(model: torch.nn.Module, runs: int) -> ctypes.CDLL | None:
+    # The kernels give a run one thread, where PyTorch can split its products among many.
+    is_large = sum(parameter.numel() for parameter in model.parameters()) > WEIGHTS_FOR_THREADS
+    return None if is_large and torch.get_num_threads() > 2 * runs else kernels()
+
+
 def compiled_path(model: Any, runs: int = 1) -> CompiledPath | None:
     """The kernels for a stack of such models, if they apply and are the faster choice."""
     if not fast_path(model) or not fits_the_kernels(model):
         return None
-    # The kernels give a run one thread, where PyTorch can split its products among many.
-    is_large = sum(parameter.numel() for parameter in model.parameters()) > WEIGHTS_FOR_THREADS
-    if is_large and torch.get_num_threads() > 2 * runs:
-        return None
-    return CompiledPath(model, library) if (library := kernels()) else None
+    return CompiledPath(model, library) if (library := kernels_if_faster(model, runs)) else None

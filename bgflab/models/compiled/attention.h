@@ -8,13 +8,15 @@
 
 constexpr int64_t QUERY_BLOCK = 2 * LANES;
 
-// Queries, keys, values and the mixture; or their gradients. The queries are the last positions.
+// Queries, keys, values and the mixture; or their gradients. The queries are `stride` positions apart, and the
+// last is at the last position.
 struct Projections {
   Matrix query, key, value, mixed;
+  int64_t stride = 1;
 
   Projections of_example(int64_t example, int64_t queries, int64_t keys) const {
     int64_t q = example * queries, k = example * keys;
-    return {query.from(q, queries), key.from(k, keys), value.from(k, keys), mixed.from(q, queries)};
+    return {query.from(q, queries), key.from(k, keys), value.from(k, keys), mixed.from(q, queries), stride};
   }
 };
 
@@ -96,8 +98,10 @@ struct Mixer {
 
   // Leaves the scaled queries in by_feature[0], and those for the position term in by_feature[1].
   Matrix score(const Projections& x, const RelativeTerms& relative) {
-    count = min(QUERY_BLOCK, x.query.rows - first), position = job.steps - x.query.rows + first;
-    Matrix scores = cleared(all_shares);
+    count = min(QUERY_BLOCK, x.query.rows - first), position = job.steps - 1 - (x.query.rows - 1 - first) * x.stride;
+    const int64_t end = position + (count - 1) * x.stride + 1;
+    Matrix scores = cleared(all_shares.first(!job.cells ? job.steps : end < job.cells ? job.cells : end));
+    if (job.cells) hide_later_text(scores, x.stride);
     if (job.kind == ALIBI) set_alibi_bias(scores);
     if (job.kind == RELATIVE) {
       Matrix queries = gathered(by_feature[1], x.query, relative.position_bias, scale);
@@ -118,10 +122,23 @@ struct Mixer {
     return scores;
   }
 
-  void set_alibi_bias(Matrix scores) const {
-    const float slope = exp2f(-8.0f * (head + 1) / job.num_heads);
+  static Vector lane_numbers() {
     Vector lanes;
     for (int lane = 0; lane < LANES; lane++) lanes[lane] = lane;
+    return lanes;
+  }
+
+  void hide_later_text(Matrix scores, int64_t stride) const {
+    for (int64_t v = 0; v < scores.width; v++) {
+      const Vector positions = (lane_numbers() + float(v * LANES)) * float(stride) + float(position);
+      for (int64_t key = job.cells; key < scores.rows; key++)
+        scores[key][v] = positions < float(key) ? Vector{} - INFINITY : Vector{};
+    }
+  }
+
+  void set_alibi_bias(Matrix scores) const {
+    const float slope = exp2f(-8.0f * (head + 1) / job.num_heads);
+    const Vector lanes = lane_numbers();
     scores.each([&](int64_t key, int64_t v) {
       Vector offset = lanes + float(position + v * LANES - key);
       scores[key][v] = slope * (offset > Vector{} ? 0.5f - offset : offset);
@@ -129,16 +146,16 @@ struct Mixer {
   }
 
   void block_back(const Projections& x, const Projections& d, const RelativeTerms& relative) {
-    Matrix shares = score(x, relative), d_scores = cleared(all_d_scores);
+    Matrix shares = score(x, relative), d_scores = cleared(all_d_scores.first(shares.rows));
     Matrix d_mixed = gathered(by_feature[2], d.mixed, nullptr, 1);
-    add_product(d_value, plain(shares), with_a_row_per_query(d_mixed));
+    add_product(d_value.first(shares.rows), plain(shares), with_a_row_per_query(d_mixed));
     add_product(d_scores, plain(x.value, column()), d_mixed);
     for (int64_t v = 0; v < shares.width; v++) {
       Vector mean = {};
       for (int64_t key = 0; key < shares.rows; key++) mean += shares[key][v] * d_scores[key][v];
       for (int64_t key = 0; key < shares.rows; key++) d_scores[key][v] = shares[key][v] * (d_scores[key][v] - mean);
     }
-    add_product(d_key, plain(d_scores), with_a_row_per_query(by_feature[0]));
+    add_product(d_key.first(shares.rows), plain(d_scores), with_a_row_per_query(by_feature[0]));
 
     Matrix d_queries = cleared(by_feature[2]);
     add_product(d_queries, transposed(x.key, column()), d_scores);

@@ -20,7 +20,8 @@ KINDS = (
     transformer.AlibiTransformer,
     transformer.RelativeTransformer,
 )
-_WIDEST_VECTOR = 16
+SUDOKU_KIND = len(KINDS)
+WIDEST_VECTOR = 16
 
 
 class Sizes(NamedTuple):
@@ -42,7 +43,9 @@ def sizes_of(model: SequenceModel, steps: int) -> Sizes:
         cells = model.cell_count(steps)
         return sizes._replace(cell_size=model.cell_size, memory_size=cells, mlp_width=memory.TAPE_MLP_WIDTH)
     if isinstance(model, transformer.Transformer):
-        return sizes._replace(num_layers=len(model.layers), num_heads=model.num_heads)
+        return sizes._replace(
+            mlp_width=4 * hidden_size, num_layers=len(model.layers), num_heads=model.num_heads
+        )
     return sizes
 
 
@@ -60,7 +63,7 @@ def fits_the_kernels(model: Any) -> bool:
     if type(model) not in KINDS:
         return False
     sizes, parameters = sizes_of(model, 1), list(model.parameters())
-    if sizes.num_layers and sizes.hidden_size % _WIDEST_VECTOR:
+    if sizes.num_layers and sizes.hidden_size % WIDEST_VECTOR:
         return False
     is_plain = all(p.is_cpu and p.dtype == torch.float32 and p.is_contiguous() for p in parameters)
     return is_plain and [p.shape for p in parameters] == _shapes(model, sizes)
@@ -78,7 +81,7 @@ def _shapes(model: nn.Module, sizes: Sizes) -> list[tuple[int, ...]]:
             attention += [(width, width)]
             attention[:0] = [(sizes.num_heads, width // sizes.num_heads)] * 2
         norm = [(width,)] * 2
-        layer = [*attention, *norm, *linear((4 * width, width), (width, 4 * width)), *norm]
+        layer = [*attention, *norm, *linear((mlp, width), (width, mlp)), *norm]
         return [(width, tokens), *layer * sizes.num_layers, *linear(readout)]
     if isinstance(model, recurrent.LSTM):
         return linear((4 * width, tokens + width), readout)

@@ -3,12 +3,12 @@
 
 #include "matrices.h"
 
-// In the order of `KINDS` in description.py.
-enum Kind { PLAIN_RNN, GATED_RNN, STACK_RNN, TAPE_RNN, NO_POSITIONS, SINCOS, ALIBI, RELATIVE };
+// In the order of `KINDS` in description.py, and then the Sudoku model.
+enum Kind { PLAIN_RNN, GATED_RNN, STACK_RNN, TAPE_RNN, NO_POSITIONS, SINCOS, ALIBI, RELATIVE, SUDOKU };
 
 constexpr int64_t MOST_ROWS = 64;
 
-// Mirrors `_Job` in __init__.py.
+// Mirrors `Job` in job.py.
 struct Job {
   int64_t kind, hidden_size, vocabulary_size, classes, cell_size, memory_size, mlp_width, num_layers, num_heads;
   int64_t examples, input_length, steps, answers;
@@ -21,6 +21,12 @@ struct Job {
   const float* const* dropout;
   const float* sinusoids;
   double* scores;
+  // For Sudoku. The first `cells` positions see only each other, and any later one sees only backwards. The first
+  // `given` have keys and values but no state. `answer_gap` positions lie between two answers.
+  int64_t cells, given, answer_gap;
+  int64_t* guesses;
+
+  int64_t states() const { return steps - given; }
 
   // Examples go through time in groups, small enough for the cache.
   int64_t group_size() const { return min(examples, hidden_size < 128 ? MOST_ROWS / 2 : MOST_ROWS); }
@@ -32,6 +38,7 @@ struct Job {
     float margin = values[guess] - values[target];
     scores[0] += double(weight) * (margin + logf(softmax(logits, classes)));
     scores[1] += mask[place] && guess == target;
+    if (guesses) guesses[place] = guess;
     values[target] -= 1;
     for (int64_t v = 0; v < vectors_for(classes); v++) logits[v] *= weight;
   }

@@ -1,4 +1,5 @@
-// A Transformer's pass over a batch, for widths that fill whole vectors. The equations are in ../transformer.py.
+// A Transformer's pass over a batch, for widths that fill whole vectors. The equations are in ../transformer.py,
+// and for Sudoku in ../../sudoku/model.py.
 #pragma once
 
 #include <stdlib.h>
@@ -8,11 +9,13 @@
 #include "attention.h"
 
 // Examples taken together, so that the dense layers get about this many rows.
-inline int64_t examples_per_group(const Job& job) { return min(job.examples, 1 + 96 / job.steps); }
+inline int64_t examples_per_group(const Job& job) { return min(job.examples, 1 + 96 / job.states()); }
 
-inline Matrix group_matrix(Arena& arena, const Job& job, int64_t positions, int64_t widths = 1) {
-  return Matrix::by_rows(arena, examples_per_group(job) * positions, widths * job.hidden_size);
+inline Matrix group_matrix(Arena& arena, const Job& job, int64_t positions, int64_t columns = 0) {
+  return Matrix::by_rows(arena, examples_per_group(job) * positions, columns ? columns : job.hidden_size);
 }
+
+inline int64_t first_parameter(const Job& job, int64_t depth) { return 1 + depth * (job.kind == RELATIVE ? 15 : 12); }
 
 // Multiplies x by dropout mask `index`, from its row `first_row` on.
 inline void drop_out(const Job& job, Matrix x, int64_t index, int64_t first_row) {
@@ -108,15 +111,51 @@ struct RelativePositions {
   }
 };
 
+// Keys, or values. Those of an example's given positions come from a table, and a layer projects the others.
+struct GivenRows {
+  const Job& job;
+  TokenLayer table;
+  Matrix projected;
+
+  GivenRows(Arena& arena, const Job& job, int64_t order)
+      : job(job), table(arena, job, {first_parameter(job, job.num_layers) + 2 + order, job.vocabulary_size}, 1, false),
+        projected(group_matrix(arena, job, job.given ? job.states() : 0)) {}
+
+  void write(Matrix all, Dense& projection, Matrix h, int64_t first) {
+    if (!job.given) return projection.write(all.first(h.rows), h);
+    projection.write(projected.first(h.rows), h);
+    each_example(h, [&](int64_t e, Matrix own) {
+      table.write(all.from(e * job.steps, job.given), (first + e) * job.steps);
+      own.each([&](int64_t row, int64_t v) { all[e * job.steps + job.given + row][v] = own[row][v]; });
+    });
+  }
+
+  void back(Matrix d_all, Dense& projection, Matrix h, Matrix d_h, int64_t first) {
+    if (!job.given) return projection.back(d_all.first(h.rows), h, d_h);
+    each_example(h, [&](int64_t e, Matrix own) {
+      table.back(d_all.from(e * job.steps, job.given), (first + e) * job.steps);
+      own.each([&](int64_t row, int64_t v) { own[row][v] = d_all[e * job.steps + job.given + row][v]; });
+    });
+    projection.back(projected.first(h.rows), h, d_h);
+  }
+
+ private:
+  template <class Action>
+  void each_example(Matrix h, Action action) const {
+    for (int64_t e = 0; e < h.rows / job.states(); e++) action(e, projected.from(e * job.states(), job.states()));
+  }
+};
+
 // What one layer's passes need only for a moment, and so all layers share.
 struct Workspace {
   Mixer mixer;
+  GivenRows keys, values;
   Matrix update, d_wide;
   Projections d;
 
   Workspace(Arena& arena, const Job& job)
-      : mixer(arena, job), update(group_matrix(arena, job, job.steps)),
-        d_wide(group_matrix(arena, job, job.gradients ? job.steps : 0, 4)),
+      : mixer(arena, job), keys(arena, job, 0), values(arena, job, 1), update(group_matrix(arena, job, job.steps)),
+        d_wide(group_matrix(arena, job, job.gradients ? job.steps : 0, job.mlp_width)),
         d{group_matrix(arena, job, job.steps), group_matrix(arena, job, job.steps),
           group_matrix(arena, job, job.steps), group_matrix(arena, job, job.steps)} {}
 };
@@ -131,22 +170,20 @@ struct Layer {
   Matrix input, asking, wide, d_output;
   Projections x;
 
-  static int64_t first_parameter(const Job& job, int64_t depth) { return 1 + depth * (job.kind == RELATIVE ? 15 : 12); }
-
   Layer(Arena& arena, const Job& job, int64_t depth)
-      : job(job), queries(depth + 1 < job.num_layers ? job.steps : job.answers), width(job.hidden_size),
+      : job(job), queries(depth + 1 < job.num_layers ? job.states() : job.answers), width(job.hidden_size),
         extra(job.kind == RELATIVE), index(first_parameter(job, depth)), mask(2 * depth + (job.kind == SINCOS)),
         query(projection(arena, 2 * extra)), key(projection(arena, 2 * extra + 1)),
         value(projection(arena, 2 * extra + 2)), output(projection(arena, 3 * extra + 3)),
-        expand(arena, job, width, 4 * width, index + 3 * extra + 6),
-        contract(arena, job, 4 * width, width, index + 3 * extra + 8),
+        expand(arena, job, width, job.mlp_width, index + 3 * extra + 6),
+        contract(arena, job, job.mlp_width, width, index + 3 * extra + 8),
         relative(arena, job, index, extra * width, extra * (2 * job.steps - 1)),
         after_attention(arena, job, queries, index + 3 * extra + 4, mask),
         after_feed_forward(arena, job, queries, index + 3 * extra + 10, mask + 1), input(),
-        asking(group_matrix(arena, job, queries)), wide(group_matrix(arena, job, queries, 4)),
+        asking(group_matrix(arena, job, queries)), wide(group_matrix(arena, job, queries, job.mlp_width)),
         d_output(group_matrix(arena, job, queries)),
         x{group_matrix(arena, job, queries), group_matrix(arena, job, job.steps), group_matrix(arena, job, job.steps),
-          group_matrix(arena, job, queries)} {}
+          group_matrix(arena, job, queries), depth + 1 < job.num_layers ? 1 : 1 + job.answer_gap} {}
 
   template <class Action>
   void each_layer(Action act) {
@@ -158,10 +195,11 @@ struct Layer {
   // For the examples from `first` on.
   Matrix forward(Matrix h, int64_t first, Workspace& work) {
     input = h;
-    const int64_t examples = h.rows / job.steps, rows = examples * queries;
+    const int64_t examples = h.rows / job.states(), rows = examples * queries;
     Matrix own = asking.first(rows), update = work.update.first(rows);
     each_query(examples, [=](int64_t row, int64_t source, int64_t v) { own[row][v] = h[source][v]; });
-    query.write(x.query.first(rows), own), key.write(x.key.first(h.rows), h), value.write(x.value.first(h.rows), h);
+    query.write(x.query.first(rows), own);
+    work.keys.write(x.key, key, h, first), work.values.write(x.value, value, h, first);
     for (int64_t e = 0; e < examples; e++) work.mixer.forward(x.of_example(e, queries, job.steps), relative.terms);
     output.write(update, x.mixed);
     own = after_attention.forward(own, update, first * queries);
@@ -172,7 +210,7 @@ struct Layer {
 
   // From `d_output` to `d_input`.
   void back(Matrix d_input, int64_t first, Workspace& work) {
-    const int64_t examples = input.rows / job.steps, rows = examples * queries;
+    const int64_t examples = input.rows / job.states(), rows = examples * queries;
     Matrix d = d_output.first(rows), d_update = work.update.first(rows), d_wide = work.d_wide.first(rows);
     after_feed_forward.back(d, d_update, first * queries);
     back_through_relu(contract, d_update, wide.first(rows), d_wide);
@@ -185,8 +223,8 @@ struct Layer {
     query.back(work.d.query.first(rows), asking.first(rows), d);
     d_input = d_input.first(input.rows), d_input.clear();
     each_query(examples, [=](int64_t row, int64_t source, int64_t v) { d_input[source][v] = d[row][v]; });
-    key.back(work.d.key.first(input.rows), input, d_input);
-    value.back(work.d.value.first(input.rows), input, d_input);
+    work.keys.back(work.d.key, key, input, d_input, first);
+    work.values.back(work.d.value, value, input, d_input, first);
   }
 
  private:
@@ -196,7 +234,8 @@ struct Layer {
   void each_query(int64_t examples, Action action) const {
     for (int64_t e = 0; e < examples; e++)
       for (int64_t q = 0; q < queries; q++)
-        for (int64_t v = 0; v < asking.width; v++) action(e * queries + q, (e + 1) * job.steps - queries + q, v);
+        for (int64_t v = 0; v < asking.width; v++)
+          action(e * queries + q, (e + 1) * job.states() - 1 - (queries - 1 - q) * x.stride, v);
   }
 };
 
@@ -210,7 +249,7 @@ struct Transformer {
 
   Transformer(Arena& arena, const Job& job)
       : job(job), embedding(arena, job, {0, job.vocabulary_size}, 1, false),
-        readout(arena, job, job.hidden_size, job.classes, Layer::first_parameter(job, job.num_layers)), work(arena, job),
+        readout(arena, job, job.hidden_size, job.classes, first_parameter(job, job.num_layers)), work(arena, job),
         embedded(group_matrix(arena, job, job.steps)), d_embedded(group_matrix(arena, job, job.steps)),
         logits(Matrix::by_rows(arena, examples_per_group(job) * job.answers, job.classes)),
         // Not std::vector, which would tie the kernels to one version of the C++ library.
@@ -222,6 +261,7 @@ struct Transformer {
   template <class Action>
   void each_layer(Action act) {
     act(embedding), act(readout);
+    if (job.given) act(work.keys.table), act(work.values.table);
     for (int64_t depth = 0; depth < job.num_layers; depth++) layers[depth].each_layer(act);
   }
 
@@ -239,8 +279,8 @@ struct Transformer {
   }
 
   Matrix embed(int64_t first, int64_t examples) {
-    Matrix h = embedded.first(examples * job.steps);
-    embedding.write(h, first * job.steps);
+    Matrix h = embedded.first(examples * job.states());
+    for (int64_t e = 0; e < examples; e++) embedding.write(of_example(h, e), (first + e) * job.steps + job.given);
     rescale(h);
     if (job.kind != SINCOS) return h;
     for (int64_t row = 0; row < h.rows; row++) {
@@ -252,17 +292,20 @@ struct Transformer {
   }
 
   void backward(Matrix h, int64_t first, int64_t examples) {
-    Matrix d_h = layers[job.num_layers - 1].d_output.first(h.rows), d = d_embedded.first(examples * job.steps);
+    Matrix d_h = layers[job.num_layers - 1].d_output.first(h.rows), d = d_embedded.first(examples * job.states());
     d_h.clear();
     readout.back(logits.first(h.rows), h, d_h);
     for (int64_t depth = job.num_layers - 1; depth >= 0; depth--)
       layers[depth].back(depth ? layers[depth - 1].d_output : d, first, work);
     if (job.kind == SINCOS) drop_out(job, d, 0, first * job.steps);
     rescale(d);
-    embedding.back(d, first * job.steps);
+    for (int64_t e = 0; e < examples; e++) embedding.back(of_example(d, e), (first + e) * job.steps + job.given);
   }
 
+  Matrix of_example(Matrix x, int64_t e) const { return x.from(e * job.states(), job.states()); }
+
   void rescale(Matrix x) const {
+    if (job.kind == SUDOKU) return;
     const float factor = sqrtf(job.hidden_size);
     x.each([=](int64_t row, int64_t v) { x[row][v] *= factor; });
   }

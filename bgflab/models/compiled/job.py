@@ -1,0 +1,40 @@
+"""One call of the kernels."""
+
+import ctypes
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from bgflab._checks import InputError
+from bgflab.models.compiled.description import Sizes
+
+_BATCH_SIZES = ("examples", "input_length", "steps", "answers")
+_ADDRESSES = ("tokens", "cues", "targets", "mask", "weights", "gradients", "dropout", "sinusoids", "scores")
+_FOR_SUDOKU = ("cells", "given", "answer_gap", "guesses")
+
+
+class Job(ctypes.Structure):
+    """Mirrors `Job` in layers.h."""
+
+    _fields_ = tuple(
+        (name, ctypes.c_int64) for name in (*Sizes._fields, *_BATCH_SIZES, *_ADDRESSES, *_FOR_SUDOKU)
+    )
+
+
+class Runner:
+    """Keeps each thread's scratch memory between calls."""
+
+    def __init__(self, library: ctypes.CDLL, task_name: str) -> None:
+        self._run, self._task_name = library.run, task_name
+        self._run.argtypes = (ctypes.POINTER(Job), ctypes.c_void_p, ctypes.c_int64)
+        self._run.restype = ctypes.c_int64
+        self._scratch: dict[int, Tensor] = {}
+
+    def work(self, thread: int, jobs: Sequence[Job]) -> None:
+        scratch = self._scratch.get(thread, torch.empty(0))
+        for job in jobs:
+            while needed := self._run(job, scratch.data_ptr(), len(scratch)):
+                if needed < 0:
+                    raise InputError(f"{self._task_name} gave a token outside its alphabet")
+                scratch = self._scratch[thread] = torch.empty(needed, dtype=torch.uint8)
