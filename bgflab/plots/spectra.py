@@ -41,7 +41,12 @@ def _frequency_axes(axes: Axes, lowest: float) -> None:
         if right > left:
             place = (float(np.sqrt(left * right)), 0.02)
             axes.annotate(
-                band, place, xycoords=("data", "axes fraction"), ha="center", fontsize=8, color=GUIDE
+                band.replace(" ", "\n"),
+                place,
+                xycoords=("data", "axes fraction"),
+                ha="center",
+                fontsize=8,
+                color=GUIDE,
             )
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     for axis in (axes.xaxis, axes.yaxis):
