@@ -4,17 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bgflab import models, optim, runs, tasks
+    from bgflab import models, optim, runs, sudoku, tasks
     from bgflab.studies.api import sweep
     from bgflab.training import Run, evaluate, train, train_many
 
 __version__ = "0.1.0"
-__all__ = ["Run", "evaluate", "models", "optim", "runs", "sweep", "tasks", "train", "train_many"]
+__all__ = ["Run", "evaluate", "models", "optim", "runs", "sudoku", "sweep", "tasks", "train", "train_many"]
 
 
 # Loaded on first use, so that `bgflab.optim` costs no more than importing torch.
 def __getattr__(name: str) -> Any:
-    if name in ("models", "optim", "runs", "tasks"):
+    if name in ("models", "optim", "runs", "sudoku", "tasks"):
         return import_module(f"bgflab.{name}")
     if name in __all__:
         return getattr(import_module("bgflab.studies.api" if name == "sweep" else "bgflab.training"), name)

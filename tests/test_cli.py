@@ -6,7 +6,7 @@ from helpers import ROOT
 
 import bgflab
 from bgflab import runs
-from bgflab.bench import throughput
+from bgflab.bench import sudoku, throughput
 
 QUICK = ["--steps", 6, "--eval-every=3", "--hidden-size", 8, "--batch_size", 8, "--test-length", 9]
 
@@ -67,6 +67,11 @@ def test_filters_dry_run_and_status(cli, tmp_path):
 def test_bench_times_every_task(cli):
     output = cli("bench", "tasks", "--seconds", 0.01)
     assert all(name in output for name in bgflab.tasks.names())
+
+
+def test_bench_times_sudokus_examples(cli, monkeypatch):
+    monkeypatch.setattr(sudoku, "_SIZES", {"tiny": sudoku._SMALL | {"batch_size": 2}})
+    assert "tiny" in cli("bench", "sudoku", "--seconds", 0.01)
 
 
 def test_bench_compares_every_model_with_its_baseline(monkeypatch):

@@ -32,6 +32,14 @@ RELEASED = {
     "optim.SAM": "optimizer rho",
     "optim.LPFSGD": "optimizer total_steps noise noise_growth micro_batches seed",
     "optim.SWAD": "optimizer start_patience end_patience tolerance",
+    "optim.SynapticIntelligence": "optimizer strength damping",
+    "optim.SynapticIntelligence.end_task": "",
+    "optim.SynapticIntelligence.importance": "parameter",
+    "sudoku.question": "board skill digit cell house cells",
+    "sudoku.sample": "skill count board_size digit house seed",
+    "sudoku.ask": "model question seed",
+    "sudoku.Question": "",
+    "sudoku.Reply": "",
     "runs.load": "store",
     "runs.load_history": "store run_ids",
     "runs.load_measurement": "store name run_ids",
@@ -73,6 +81,6 @@ def test_released_names_keep_their_arguments(name, arguments):
 
 
 def test_nothing_is_exported_by_accident():
-    packages = ["tasks", "models", "optim", "runs"]
+    packages = ["tasks", "models", "optim", "runs", "sudoku"]
     exported = {f"{package}.{name}" for package in packages for name in getattr(bgflab, package).__all__}
     assert exported | set(bgflab.__all__) - set(packages) == {n for n in RELEASED if n.count(".") < 2}

@@ -6,7 +6,7 @@ import pandas as pd
 import torch
 
 from bgflab._checks import Registry
-from bgflab.bench import limits, optimizers, throughput
+from bgflab.bench import limits, optimizers, sudoku, throughput
 
 Part = Callable[[torch.device, float], pd.DataFrame]
 """Takes the device and the seconds to spend on each timing. Its docstring is the table's title."""
@@ -16,6 +16,7 @@ PARTS.add("steps", throughput.training_steps)
 PARTS.add("train", throughput.whole_runs)
 PARTS.add("optimizer", optimizers.optimizer_steps)
 PARTS.add("tasks", throughput.sampling)
+PARTS.add("sudoku", sudoku.sudoku_steps)
 PARTS.add("memory", limits.memory)
 PARTS.add("lengths", limits.long_inputs)
 PARTS.add("store", limits.store_loading)

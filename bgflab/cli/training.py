@@ -82,11 +82,12 @@ def train(
         raise typer.Exit(1)
 
     protocol = spec.protocol
+    trained, tested = spec.score_names
     typer.echo(f"{spec}: {protocol.steps:,} steps in {run.wall_time:.1f} s; chance is {spec.task.chance:.3f}")
     for label, value in {
-        f"accuracy at lengths 1 to {protocol.train_length}, last step": f"{run.final_train_accuracy:.3f}",
-        f"accuracy at length {protocol.test_length}, last step": f"{run.final_test_accuracy:.3f}",
-        f"accuracy at length {protocol.test_length}, best step": f"{run.best_test_accuracy:.3f}",
+        f"{trained}, last step": f"{run.final_train_accuracy:.3f}",
+        f"{tested}, last step": f"{run.final_test_accuracy:.3f}",
+        f"{tested}, best step": f"{run.best_test_accuracy:.3f}",
         "steps to 90%": run.steps_to_90 or "not reached",
         "steps to 95%": run.steps_to_95 or "not reached",
     }.items():

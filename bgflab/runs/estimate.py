@@ -8,6 +8,8 @@ from typing import Any
 import torch
 
 from bgflab.runs.plan import Plan
+from bgflab.training.curriculum.spec import CurriculumSpec
+from bgflab.training.curriculum.trainer import CurriculumTrainer
 from bgflab.training.data import moved, sample_per_run
 from bgflab.training.devices import single_threaded, synchronize
 from bgflab.training.packing import effort_per_step
@@ -27,7 +29,12 @@ def seconds_per_stack(plan: Plan, device: torch.device) -> list[float]:
             specs = [plan.specs[key] for key in work.run_ids]
             first = specs[0]
             kind = (first.architecture, first.model_options, first.method.updater, first.protocol.batch_size)
-            kinds[kind].append((specs, first.protocol.steps - (work.checkpoint_step or 0)))
+            steps = first.protocol.steps - (work.checkpoint_step or 0)
+            if isinstance(first, CurriculumSpec):
+                # Only the last phase is taken once per run.
+                steps += (len(specs) - 1) * min(steps, first.protocol.hidden_single_steps)
+                specs = [first]
+            kinds[kind].append((specs, steps))
 
     def effort(specs: Sequence[RunSpec]) -> float:
         return sum(map(effort_per_step, specs))
@@ -41,8 +48,22 @@ def seconds_per_stack(plan: Plan, device: torch.device) -> list[float]:
     return estimates
 
 
+def _seconds_per_sudoku_step(spec: CurriculumSpec, device: torch.device) -> float:
+    """Without evaluations, whose cost depends on how well the model writes."""
+    trainer = CurriculumTrainer([spec], device)
+    times: list[float] = []
+    while len(times) < 3 and not trainer.is_done:
+        start = time.perf_counter()
+        trainer.advance()
+        synchronize(device)
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
 @torch.no_grad()
 def _seconds_per_step(specs: Sequence[RunSpec], device: torch.device) -> float:
+    if isinstance(specs[0], CurriculumSpec):
+        return _seconds_per_sudoku_step(specs[0], device)
     trainer = Trainer(specs, device)
     protocol = trainer.protocol
 

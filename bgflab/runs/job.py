@@ -18,6 +18,7 @@ from bgflab.training.fingerprint import fingerprint
 from bgflab.training.result import Run
 from bgflab.training.spec import RunSpec
 from bgflab.training.trainer import Trainer
+from bgflab.training.trainers import AnyTrainer, trainer_for
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,10 @@ def run_job(pickled_job: bytes) -> Paused | list[Outcome] | str:
         return traceback.format_exc()
 
 
-def _trainer(job: Job, device: torch.device, checkpoint: bytes | None) -> Trainer:
-    trainer = Trainer(job.specs, device, job.cuda_graphs)
-    trainer.probes = {each.key: each.probe(trainer) for each in job.measurements if each.watches_training}
+def _trainer(job: Job, device: torch.device, checkpoint: bytes | None) -> AnyTrainer:
+    trainer = trainer_for(job.specs, device, job.cuda_graphs)
+    if isinstance(trainer, Trainer):
+        trainer.probes = {each.key: each.probe(trainer) for each in job.measurements if each.watches_training}
     if checkpoint and (state := archive.unpack(checkpoint)):
         trainer.load_state_dict(state)
     return trainer
@@ -96,13 +98,13 @@ def _train(job: Job, device: torch.device) -> Paused | list[Outcome]:
     return outcomes
 
 
-def _faithful_checkpoint(job: Job, trainer: Trainer) -> bytes | None:
+def _faithful_checkpoint(job: Job, trainer: AnyTrainer) -> bytes | None:
     """None if a user's model or optimizer holds state that a checkpoint would lose."""
     if not job.specs[0].has_own_parts:
         return archive.pack(trainer.state_dict(), job.label | {"step": trainer.step})
     try:
         checkpoint = archive.pack(trainer.state_dict(), job.label | {"step": trainer.step})
-        resumed = _trainer(job, trainer.device, checkpoint)
+        resumed = _trainer(job, trainer.stack.device, checkpoint)
     except Exception:
         return None
     live, restored = (

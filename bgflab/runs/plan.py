@@ -8,6 +8,7 @@ from bgflab._checks import InputError
 from bgflab.runs.identity import run_id, short_hash
 from bgflab.runs.measurement import Measurement
 from bgflab.runs.store import Store
+from bgflab.training.curriculum.spec import CurriculumSpec
 from bgflab.training.packing import pack
 from bgflab.training.spec import RunSpec
 
@@ -26,6 +27,10 @@ class Experiment:
     def __post_init__(self) -> None:
         for spec in self.specs:
             for measurement in self.measurements_for(spec):
+                if isinstance(spec, CurriculumSpec):
+                    raise InputError(
+                        f"{measurement.name} cannot be taken on Sudoku, whose scores are in the history"
+                    )
                 measurement.check(spec)
 
     def measurements_for(self, spec: RunSpec) -> tuple[Measurement, ...]:

@@ -11,6 +11,7 @@ from bgflab._checks import InputError, fold, unknown
 from bgflab.runs import archive
 from bgflab.runs.files import StoreError
 from bgflab.runs.store import Store
+from bgflab.training.curriculum import spec as curriculum
 from bgflab.training.grid import describe
 from bgflab.training.result import CURVES, SUMMARY
 from bgflab.training.spec import Protocol
@@ -19,6 +20,7 @@ StorePath = str | os.PathLike[str]
 
 _LEADING = ("run_id", "study", "scale", "task", "model", "hidden_size", "optimizer", "seed", "steps")
 _DEFAULTS = dict(Protocol())
+_SUDOKU_DEFAULTS = {name: dict(curriculum.Curriculum())[name] for name in curriculum.SETTINGS}
 _NULLABLE = (
     "final_test_accuracy",
     "best_test_accuracy",
@@ -44,7 +46,8 @@ def _records(path: StorePath, run_ids: str | Iterable[str] | None) -> Iterator[d
 def _complete_settings(record: dict[str, Any]) -> dict[str, Any]:
     """A run stored before a setting existed had its default."""
     settings = record["settings"]
-    return settings | {name: value for name, value in _DEFAULTS.items() if name not in settings}
+    defaults = _SUDOKU_DEFAULTS if settings.get("model") == curriculum.SUDOKU_MODEL.name else _DEFAULTS
+    return settings | {name: value for name, value in defaults.items() if name not in settings}
 
 
 def load(store: StorePath) -> pd.DataFrame:
@@ -69,11 +72,13 @@ def load_runs(store: StorePath, run_ids: Iterable[str] | None) -> pd.DataFrame:
 def _long_table(
     parts: Iterable[tuple[str, dict[str, list[Any]]]], columns: Iterable[str] = ()
 ) -> pd.DataFrame:
+    """A column that some runs lack is NaN for them."""
     merged: dict[str, list[Any]] = {name: [] for name in ("run_id", *columns)}
     for run_id, part in parts:
-        merged["run_id"] += [run_id] * len(next(iter(part.values())))
-        for name, values in part.items():
-            merged.setdefault(name, []).extend(values)
+        start, count = len(merged["run_id"]), len(next(iter(part.values())))
+        for name in list(merged | part):
+            values = [run_id] * count if name == "run_id" else part.get(name, [None] * count)
+            merged.setdefault(name, [None] * start).extend(values)
     return pd.DataFrame(merged)
 
 
@@ -113,9 +118,8 @@ def load_model(
     """
     (record,) = _records(store, run_id)
     stored = _complete_settings(record)
-    settings = {
-        key: stored[key] for key in ("task", "model", "confound", "confound_rate", *record["model_settings"])
-    }
+    keys = ("task", "model", "confound", "confound_rate", *record["model_settings"])
+    settings = {key: stored[key] for key in keys if key in stored}
     for role, given in (("task", task), ("model", model)):
         if given is not None:
             settings[role] = given

@@ -86,7 +86,11 @@ def filtered(
     ]
     for key, values, canonical in filters:
         present = dict.fromkeys(settings[key] for _, settings in specs)
-        wanted = [value if value in present else canonical(value) for value in values]
+        spellings = {fold(str(value)): value for value in present}
+        wanted = [
+            value if value in present else spellings.get(fold(str(value))) or canonical(value)
+            for value in values
+        ]
         for value in wanted:
             if value not in present:
                 found = ", ".join(map(str, present))

@@ -1,5 +1,6 @@
 """`train` and `train_many`."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -8,13 +9,14 @@ from typing import Any
 import torch
 
 from bgflab._checks import InputError
+from bgflab.training.curriculum.spec import CurriculumSpec
 from bgflab.training.devices import choose_device, single_threaded
 from bgflab.training.grid import DEFAULT_MODEL, DEFAULT_OPTIMIZER, describe, describe_grid
 from bgflab.training.packing import gains_from_threads, pack, require_room
 from bgflab.training.progress import progress_bar
-from bgflab.training.result import Run
+from bgflab.training.result import CURVES, Run
 from bgflab.training.spec import RunSpec
-from bgflab.training.trainer import Trainer
+from bgflab.training.trainers import AnyTrainer, trainer_for
 
 
 def train(
@@ -33,7 +35,8 @@ def train(
     `test_length=100`, `test_examples=256`, `eval_every=100`, `max_grad_norm=1.0`, `seed=0`, `length_seed=0`.
     The model's settings (`hidden_size`, ...) and the optimizer's (`lr=5e-4`, `balance=0.2`, ...) go here too.
 
-    `task`, `model` and `optimizer` are names, your own classes, or `"package.module:Name"`.
+    `task`, `model` and `optimizer` are names, your own classes, or `"package.module:Name"`. The task "sudoku"
+    has a curriculum and settings of its own; see `bgflab.sudoku`.
 
     On a CPU the same seed gives the same run. The global random state is left alone.
     """
@@ -64,6 +67,8 @@ def checked_device(specs: Sequence[RunSpec], device: str | torch.device, cuda_gr
     chosen = choose_device(device)
     if cuda_graphs and chosen.type != "cuda":
         raise InputError("cuda_graphs needs a CUDA device")
+    if cuda_graphs and any(isinstance(spec, CurriculumSpec) for spec in specs):
+        raise InputError("cuda_graphs is not available for Sudoku")
     require_room(specs, chosen)
     return chosen
 
@@ -77,7 +82,9 @@ def train_specs(
     with progress_bar(sum(stack[0].protocol.steps for stack in stacks), progress, unit="step") as bar:
         for stack in stacks:
             with nullcontext() if gains_from_threads(stack) else single_threaded():
-                finished.update(zip(stack, _finish(Trainer(stack, chosen, cuda_graphs), bar), strict=True))
+                finished.update(
+                    zip(stack, _finish(trainer_for(stack, chosen, cuda_graphs), bar), strict=True)
+                )
     for spec, run in finished.items():
         if run.diverged:
             warnings.warn(
@@ -86,12 +93,14 @@ def train_specs(
     return [finished[spec] for spec in specs]
 
 
-def _finish(trainer: Trainer, bar: Any) -> list[Run]:
+def _finish(trainer: AnyTrainer, bar: Any) -> list[Run]:
     while not trainer.is_done:
+        before = trainer.step
         trainer.advance()
         if trainer.step % trainer.protocol.eval_every == 0:
-            latest = " ".join(f"{history[-1][-1]:.2f}" for history in trainer.histories if history)
-            bar.set_postfix_str(f"test accuracy {latest}", refresh=False)
-        bar.update()
+            latest = [history[-1][CURVES.index("test_accuracy")] for history in trainer.histories if history]
+            shown = " ".join(f"{each:.2f}" for each in latest if not math.isnan(each))
+            bar.set_postfix_str(shown and f"test accuracy {shown}", refresh=False)
+        bar.update(trainer.step - before)
     bar.update(trainer.protocol.steps - trainer.step)
     return trainer.results()

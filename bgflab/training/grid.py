@@ -7,16 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from bgflab._checks import Component, InputError, Options, unknown
+from bgflab._checks import Component, InputError, Options, fold, unknown
 from bgflab.models.registry import MODELS
-from bgflab.training.methods import METHODS
+from bgflab.sudoku.task import Sudoku
+from bgflab.training.curriculum import spec as curriculum
+from bgflab.training.methods import METHODS, Method
 from bgflab.training.own_parts import find_architecture, find_method
 from bgflab.training.own_tasks import find_task, task_fingerprint
 from bgflab.training.spec import RESERVED_NAMES, Protocol, RunSpec
 
 DEFAULT_MODEL, DEFAULT_OPTIMIZER = "rnn", "bgf"
 MAX_GRID_SIZE = 100_000
-_GENERAL_KEYS = ("task", "model", "optimizer", *Protocol.model_fields)
+_PARTS = ("task", "model", "optimizer")
+_GENERAL_KEYS = (*_PARTS, *Protocol.model_fields)
 
 Axes = Mapping[str, Sequence[Any]]
 
@@ -46,25 +49,56 @@ def _axis(name: str, value: Any) -> Sequence[Any]:
 def _specs(axes: Axes) -> list[RunSpec]:
     if (size := math.prod(map(len, axes.values()))) > MAX_GRID_SIZE:
         raise InputError(f"these lists combine to {size:,} runs; the limit is {MAX_GRID_SIZE:,}")
-    architectures = [find_architecture(model) for model in axes.get("model", [DEFAULT_MODEL])]
     methods = [find_method(method) for method in axes.get("optimizer", [DEFAULT_OPTIMIZER])]
+    specs = (_sudoku_specs if _is_sudoku(axes.get("task", [])) else _length_specs)(axes, methods)
+    for spec in specs:
+        spec.method.updater.check(spec)
+    return list(dict.fromkeys(specs))
+
+
+def _is_sudoku(tasks: Sequence[Any]) -> bool:
+    found = [isinstance(task, str) and fold(task) == Sudoku.name for task in tasks]
+    if any(found) and not all(found):
+        raise InputError("sudoku has settings of its own, so it needs a grid apart from other tasks")
+    return any(found)
+
+
+def _sudoku_specs(axes: Axes, methods: Sequence[Method]) -> list[RunSpec]:
+    model = curriculum.SUDOKU_MODEL
+    for name in axes.get("model", [model.name]):
+        curriculum.require_the_model(name)
+    for key in axes.keys() & {"steps", *curriculum.LENGTH_SETTINGS}:
+        hint = f"; set {', '.join(curriculum.STEPS)}" if key == "steps" else ""
+        raise InputError(f"{key} is not a setting of sudoku{hint}")
+    own = {key: values for key, values in axes.items() if key in curriculum.SETTINGS}
+    others = {key: values for key, values in axes.items() if key not in own}
+    for key in others:
+        _require_one_owner(key, [model], methods, curriculum.SETTINGS)
+    tuned = [(each, options) for each in methods for options in _variants(each, "optimizer", others)]
+    return [
+        curriculum.CurriculumSpec(Sudoku(dict(sizes)["board_size"]), model, sizes, method, tuning, protocol)
+        for sizes, (method, tuning), protocol in itertools.product(
+            _variants(model, "model", others), tuned, _combinations(curriculum.Curriculum, "sudoku", own)
+        )
+    ]
+
+
+def _length_specs(axes: Axes, methods: Sequence[Method]) -> list[RunSpec]:
+    architectures = [find_architecture(model) for model in axes.get("model", [DEFAULT_MODEL])]
     for key in axes:
-        _require_one_owner(key, architectures, methods)
+        _require_one_owner(key, architectures, methods, _GENERAL_KEYS)
     if "task" not in axes:
         raise InputError("the setting 'task' is missing")
     tasks = [(task, task_fingerprint(task)) for task in map(find_task, axes["task"])]
 
     sized = [(each, options) for each in architectures for options in _variants(each, "model", axes)]
     tuned = [(each, options) for each in methods for options in _variants(each, "optimizer", axes)]
-    specs = [
+    return [
         RunSpec(task, architecture, sizes, method, tuning, protocol, code)
         for (task, code), (architecture, sizes), (method, tuning), protocol in itertools.product(
             tasks, sized, tuned, _protocols(axes)
         )
     ]
-    for spec in specs:
-        spec.method.updater.check(spec)
-    return list(dict.fromkeys(specs))
 
 
 def _protocols(axes: Axes) -> list[Protocol]:
@@ -85,11 +119,15 @@ def meaningful_keys(settings: Mapping[str, Any]) -> set[str]:
     """Those of a grid's settings that apply to at least one of its runs."""
     models = _axis("model", settings.get("model", DEFAULT_MODEL))
     methods = _axis("optimizer", settings.get("optimizer", DEFAULT_OPTIMIZER))
-    owners: list[tuple[Component, str]] = [(find_architecture(each), "model") for each in models]
-    owners += [(find_method(each), "optimizer") for each in methods]
-    general = set(_GENERAL_KEYS)
+    owners: list[tuple[Component, str]] = [(find_method(each), "optimizer") for each in methods]
+    if _is_sudoku(_axis("task", settings.get("task"))):
+        owners.append((curriculum.SUDOKU_MODEL, "model"))
+        general = {*_PARTS, *curriculum.SETTINGS}
+    else:
+        owners += [(find_architecture(each), "model") for each in models]
+        general = set(_GENERAL_KEYS)
     if not any(_axis("confound", settings.get("confound"))):
-        general.remove("confound_rate")
+        general.discard("confound_rate")
     return {key for key in settings if key in general or any(_option_name(*owner, key) for owner in owners)}
 
 
@@ -112,7 +150,9 @@ def _combinations(options: type[Options], owner: str, axes: Axes) -> list[Any]:
     return [options.checked(dict(zip(axes, values, strict=True)), owner) for values in combinations]
 
 
-def _require_one_owner(key: str, architectures: Sequence[Component], methods: Sequence[Component]) -> None:
+def _require_one_owner(
+    key: str, architectures: Sequence[Component], methods: Sequence[Component], general: Sequence[str]
+) -> None:
     for_model = any(_option_name(part, "model", key) for part in architectures)
     for_method = any(_option_name(part, "optimizer", key) for part in methods)
     if for_model and for_method:
@@ -129,4 +169,4 @@ def _require_one_owner(key: str, architectures: Sequence[Component], methods: Se
     if key.lower().replace("-", "_") in ("learning_rate", "beta"):
         raise InputError(f"unknown setting {key!r}; did you mean {'balance' if key == 'beta' else 'lr'!r}?")
     own = [name for part in (*architectures, *methods) for name in part.setting_names if name != "**"]
-    raise unknown("setting", key, [*_GENERAL_KEYS, *own])
+    raise unknown("setting", key, [*general, *own])

@@ -1,13 +1,15 @@
 """Decides which runs train together, and refuses runs that cannot fit in memory."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from bgflab._checks import InputError
 from bgflab.models.registry import fast_path
 from bgflab.optim._validation import free_bytes
+from bgflab.sudoku.language import HIDDEN_SINGLE, text_length
+from bgflab.training.curriculum.spec import CurriculumSpec
 from bgflab.training.data import BLOCK_STEPS
 from bgflab.training.spec import RunSpec
 
@@ -31,6 +33,8 @@ class Cost(NamedTuple):
 
 def stack_key(spec: RunSpec) -> Hashable:
     """Runs with equal keys can share a stack."""
+    if isinstance(spec, CurriculumSpec):
+        return spec.trunk
     if spec.has_own_parts or not spec.architecture.has_fast_path:
         return spec
     shared = tuple(item for item in spec.protocol if item[0] not in ("seed", "max_grad_norm"))
@@ -61,7 +65,18 @@ def _model_cost(spec: RunSpec) -> tuple[int, ...]:
     return _MODEL_COSTS[key]
 
 
+def _curriculum_cost(spec: CurriculumSpec) -> Cost:
+    options: Any = spec.model_options
+    width, wide = options.hidden_size, options.feed_forward
+    tokens = spec.protocol.batch_size * (spec.size**2 + text_length(spec.size, HIDDEN_SINGLE))
+    weights = options.num_layers * width * (4 * width + 2 * wide)
+    kept = options.num_layers * tokens * (10 * width + 2 * wide)
+    return Cost(weights * tokens, 4 * (weights * spec.method.updater.weight_copies(spec) + kept))
+
+
 def cost(spec: RunSpec) -> Cost:
+    if isinstance(spec, CurriculumSpec):
+        return _curriculum_cost(spec)
     protocol = spec.protocol
     weights, multiplications, training_floats, test_floats = _model_cost(spec)
 
@@ -104,6 +119,8 @@ def pack(specs: Iterable[RunSpec], device_type: str, max_size: int | None = None
     for group in groups.values():
         multiplications, size = (max(column) for column in zip(*map(cost, group), strict=True))
         fitting = min(limits.runs, limits.multiplications // multiplications, limits.bytes // size)
+        if isinstance(group[0], CurriculumSpec):
+            fitting = len(group)  # They take turns with one model.
         count = -(-len(group) // (max_size or max(1, int(fitting))))
         stacks += [group[len(group) * i // count : len(group) * (i + 1) // count] for i in range(count)]
     return stacks

@@ -85,13 +85,22 @@ class RunSpec:
             "model": self.architecture.name,
             **self.model_settings,
             "optimizer": self.method.name,
-            **_keyed("optimizer", self.method_options, self.method, self.architecture),
+            **self._keyed("optimizer", self.method_options, self.method, self.architecture),
             **dict(self.protocol),
         }
 
     @property
     def model_settings(self) -> dict[str, Any]:
-        return _keyed("model", self.model_options, self.architecture, self.method)
+        return self._keyed("model", self.model_options, self.architecture, self.method)
+
+    @property
+    def score_names(self) -> tuple[str, str]:
+        """What training accuracy and test accuracy are of."""
+        protocol = self.protocol
+        return (
+            f"accuracy at lengths 1 to {protocol.train_length}",
+            f"accuracy at length {protocol.test_length}",
+        )
 
     @property
     def task_key(self) -> tuple[str, str, bool]:
@@ -114,8 +123,7 @@ class RunSpec:
     def __str__(self) -> str:
         return f"{self.task.name}/{self.architecture.name}/{self.method.name}/seed {self.protocol.seed}"
 
-
-def _keyed(role: str, options: Options, part: Component, other: Component) -> dict[str, Any]:
-    """A name that would be ambiguous gets the role as its prefix."""
-    plain = set(part.setting_names) - set(other.setting_names) - set(RESERVED_NAMES)
-    return {name if name in plain else f"{role}_{name}": value for name, value in options}
+    def _keyed(self, role: str, options: Options, part: Component, other: Component) -> dict[str, Any]:
+        """A name that would be ambiguous gets the role as its prefix."""
+        plain = set(part.setting_names) - {*other.setting_names, *RESERVED_NAMES, *dict(self.protocol)}
+        return {name if name in plain else f"{role}_{name}": value for name, value in options}

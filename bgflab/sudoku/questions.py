@@ -1,0 +1,202 @@
+"""Single questions: made by hand or drawn, and put to a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from bgflab._checks import InputError, fold, unknown, whole_number
+from bgflab.sudoku import language
+from bgflab.sudoku.generation import generate
+from bgflab.sudoku.geometry import BOX_HEIGHT, HOUSES, SIZES, can_contain, housemates
+from bgflab.sudoku.language import CAN_CONTAIN, FINAL_ANSWER, HIDDEN_SINGLE, SKILLS, WORDS
+from bgflab.sudoku.model import SudokuTransformer
+from bgflab.sudoku.splits import trained_targets
+from bgflab.sudoku.task import Sudoku
+from bgflab.sudoku.typed import cell_name, read_board
+from bgflab.tasks.base import Tokens
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Question:
+    """A board and a prompt, with the right answer. Get one from `question` or `sample`."""
+
+    _size: int
+    skill: str
+    _tokens: Tokens
+
+    @property
+    def board(self) -> Tokens:
+        """(size, size), with 0 for a blank."""
+        return self._tokens[: self._size**2].reshape(self._size, -1).copy()
+
+    @property
+    def text(self) -> str:
+        """The prompt and the right reasoning, one step to a line."""
+        return _lines(self._size, self.skill, self._words)
+
+    @property
+    def _words(self) -> Tokens:
+        return self._tokens[self._size**2 :]
+
+    @property
+    def _focus(self) -> tuple[int, int | None, list[int]]:
+        """The digit, the goal cell if there is one, and the cells that the reasoning goes through."""
+        if self.skill == CAN_CONTAIN:
+            digits, cells = language.read_cells_prompt(self._size, self._words[None])
+            return int(digits[0]), None, cells[0].tolist()
+        digit, goal, house = (
+            int(each[0]) for each in language.read_house_prompt(self._size, self._words[None])
+        )
+        return digit, goal, housemates(self._size)[house, goal].tolist()
+
+    def __repr__(self) -> str:
+        return f"{_drawn(self.board)}\n{self.text}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reply:
+    """What a model wrote for a question."""
+
+    question: Question
+    _words: Tokens
+
+    @property
+    def text(self) -> str:
+        return _lines(self.question._size, self.question.skill, self._words)
+
+    @property
+    def is_right(self) -> bool:
+        """In every word."""
+        return bool((self._words == self.question._words).all())
+
+    @property
+    def has_right_answer(self) -> bool:
+        """In the final yes or no, whatever led to it. Can Contain has none, and needs all of its own."""
+        if self.question.skill == CAN_CONTAIN:
+            return self.is_right
+        return bool(self._words[FINAL_ANSWER] == self.question._words[FINAL_ANSWER])
+
+    def __repr__(self) -> str:
+        pairs = zip(self.text.splitlines(), self.question.text.splitlines(), strict=True)
+        return "\n".join(
+            line if line == right else f"{line}   <- should be: {right}" for line, right in pairs
+        )
+
+
+def _lines(size: int, skill: str, words: Tokens) -> str:
+    return "\n".join(
+        " ".join(WORDS[each] for each in line) for line in np.split(words, language.line_starts(size, skill))
+    )
+
+
+def _drawn(board: Tokens) -> str:
+    size, lines = len(board), []
+    for number, row in enumerate(board):
+        boxes = [" ".join(str(digit or ".") for digit in part) for part in np.split(row, BOX_HEIGHT)]
+        lines += ["-+-".join("-" * len(box) for box in boxes)] * (
+            number in range(BOX_HEIGHT, size, BOX_HEIGHT)
+        )
+        lines.append(" | ".join(boxes))
+    return "\n".join(lines)
+
+
+def _choice(kind: str, name: object, valid: Sequence[str]) -> int:
+    folded = [fold(each) for each in valid]
+    if fold(str(name)) not in folded:
+        raise unknown(kind, name, valid)
+    return folded.index(fold(str(name)))
+
+
+def _up_to(size: int, name: str, value: object) -> int:
+    if (number := whole_number(name, value)) > size:
+        raise InputError(f"{name} must be from 1 to {size} on this board, got {value}")
+    return number
+
+
+def _cell(size: int, cell: Any) -> int:
+    if isinstance(cell, str) or not hasattr(cell, "__len__") or len(cell) != 2:
+        raise InputError(f"a cell is (row, column), counted from 1; got {cell!r}")
+    return (_up_to(size, "row", cell[0]) - 1) * size + _up_to(size, "column", cell[1]) - 1
+
+
+def question(
+    board: Any,
+    skill: str = HIDDEN_SINGLE,
+    *,
+    digit: int,
+    cell: tuple[int, int] | None = None,
+    house: str | None = None,
+    cells: Sequence[tuple[int, int]] | None = None,
+) -> Question:
+    """A question about your own board: text with . or 0 for blanks and any separators, or rows of numbers.
+
+    "full_house" and "hidden_single" ask whether `digit` must go in `cell`, judging by its `house`: "row",
+    "column" or "box". "can_contain" asks of each of `cells`, one fewer than the board's size, whether `digit`
+    may go there. A cell is (row, column), counted from 1.
+    """
+    skill, rows = SKILLS[_choice("skill", skill, SKILLS)], read_board(board)
+    size, boards = len(rows), rows.reshape(1, -1)
+    digits = np.array([_up_to(size, "digit", digit)])
+    if skill == CAN_CONTAIN:
+        if cell is not None or house is not None or cells is None or len(cells) != size - 1:
+            raise InputError(
+                f"can_contain takes cells, a list of {size - 1} on this board, and no cell or house"
+            )
+        text = language.cells_text(size, boards, digits, np.array([[_cell(size, each) for each in cells]]))
+    else:
+        if cell is None or house is None or cells is not None:
+            raise InputError(f"{skill} takes a cell and a house, and no cells")
+        goal, houses = _cell(size, cell), np.array([_choice("house", house, HOUSES)])
+        if boards[0, goal]:
+            raise InputError(f"{cell_name(size, goal)} already has a {boards[0, goal]}; ask about a blank")
+        if skill == HIDDEN_SINGLE and not can_contain(size, boards, digits)[0, goal]:
+            raise InputError(f"{cell_name(size, goal)} cannot take a {digit}: its row, column or box has one")
+        text = language.house_text(size, skill, boards, digits, np.array([goal]), houses)
+    return Question(size, skill, np.hstack([boards, text])[0])
+
+
+def sample(
+    skill: str = HIDDEN_SINGLE,
+    count: int = 1,
+    *,
+    board_size: int = 6,
+    digit: int | None = None,
+    house: str | None = None,
+    seed: int = 0,
+) -> list[Question]:
+    """Random questions, half of whose answers are yes. No model is trained on their boards."""
+    skill = SKILLS[_choice("skill", skill, SKILLS)]
+    if (size := whole_number("board_size", board_size)) not in SIZES:
+        raise InputError(f"board_size must be {' or '.join(map(str, SIZES))}, got {size}")
+    if skill == CAN_CONTAIN and house is not None:
+        raise InputError("can_contain has no house")
+    targets = list(trained_targets(size, None))
+    if digit is not None:
+        targets = [each for each in targets if each[0] == _up_to(size, "digit", digit)]
+    if house is not None:
+        targets = [each for each in targets if each[1] == _choice("house", house, HOUSES)]
+    rng = np.random.default_rng(whole_number("seed", seed, minimum=0))
+    drawn = Sudoku(size, skill, tuple(targets), True).draw(rng, whole_number("count", count), 1)
+    return [Question(size, skill, tokens) for tokens in drawn]
+
+
+def ask(model: torch.nn.Module, question: Question, *, seed: int = 0) -> Reply:
+    """The model writes its most likely word each time. `seed` decides the text's random position labels."""
+    if not isinstance(model, SudokuTransformer):
+        raise InputError(f"model must be a Sudoku model, such as run.model; got a {type(model).__name__}")
+    if not isinstance(question, Question):
+        raise InputError(
+            f"ask takes one question, from sudoku.question or sample; got a {type(question).__name__}"
+        )
+    if (size := model.options.board_size) != question._size:
+        raise InputError(
+            f"the model is for {size}×{size} boards, and this is {question._size}×{question._size}"
+        )
+    inputs = torch.from_numpy(question._tokens)[None].to(model.readout.weight.device)
+    labels = model.draw_labels(inputs, torch.Generator().manual_seed(whole_number("seed", seed, minimum=0)))
+    words = question._words.copy()
+    words[model.answer_places(inputs)] = generate(model, inputs, labels)[0].cpu().numpy()
+    return Reply(question, words)

@@ -1,0 +1,105 @@
+"""Boards that people type, and what a model makes of them."""
+
+import numpy as np
+import pytest
+import torch
+
+from bgflab import sudoku
+from bgflab.training.grid import describe
+
+ROWS = [[1, 0, 0, 0], [0, 0, 0, 2], [0, 0, 4, 0], [0, 3, 0, 0]]
+ASKED = {"digit": 2, "cell": (1, 2), "house": "row"}
+
+
+@pytest.mark.parametrize(
+    "board",
+    [
+        "1......2..4..3..",
+        "1000 0002 0040 0300",
+        "1.../...2/..4./.3..",
+        "\ufeff1,0,0,0\r\n0,0,0,2\r\n0,0,4,0\r\n0,3,0,0\r\n\r\n",
+        "1…\n…2\n..4.\n.3..",
+        "1 . | . .\n. . | . 2\n----+----\n. . | 4 .\n. 3 | . .",
+        "┌──┬──┐\n│1·│··│\n│··│·2│\n├──┼──┤\n│··│4·│\n│·3│··│\n└──┴──┘",
+        "1___ ___2\n__4_ _3__",
+        "\uff11000\t0002\u00a00040 0300",
+        str(ROWS),
+        ROWS,
+        np.array(ROWS),
+        torch.tensor(ROWS).flatten(),
+        ["1...", "...2", "..4.", ".3.."],
+    ],
+)
+def test_boards_are_read_as_people_write_them(board):
+    assert sudoku.question(board, **ASKED).board.tolist() == ROWS
+
+
+def test_a_question_shows_its_board_and_reasoning():
+    assert repr(sudoku.question(ROWS, "Hidden Single", **ASKED)).splitlines() == [
+        "1 . | . .",
+        ". . | . 2",
+        "----+----",
+        ". . | 4 .",
+        ". 3 | . .",
+        "<sos> hidden_single",
+        "goal_cell row 1 column 2",
+        "house_type row digit 2",
+        "can_contain",
+        "row 1 column 1 no",
+        "row 1 column 3 no",
+        "row 1 column 4 no",
+        "solution yes 2 <eos>",
+    ]
+    text = sudoku.question(ROWS, "can_contain", digit=2, cells=[(1, 1), (4, 1), (2, 1)]).text
+    assert [line.split()[-1] for line in text.splitlines()] == ["can_contain", "no", "yes", "no", "<eos>"]
+
+
+def test_a_printed_six_by_six_board_reads_back():
+    (drawn,) = sudoku.sample(digit=5, house="box")
+    words = drawn.text.split()
+    again = sudoku.question(
+        repr(drawn).split("<")[0], digit=5, cell=(int(words[4]), int(words[6])), house="box"
+    )
+    assert repr(again) == repr(drawn)
+
+
+@pytest.mark.parametrize(
+    ("board", "asked", "message"),
+    [
+        ("1.x. ...2 ..4. .3..", {}, "row 1, column 3 has 'x'"),
+        ("1... ...2 ..5. .3..", {}, "row 3, column 3 has '5'; write 1 to 4"),
+        ("1... ...2 ..4. 13..", {}, "row 4, column 1 repeats the 1 of row 1, column 1, in the same column"),
+        ("1... .1.2 ..4. .3..", {}, "row 2, column 2 repeats the 1 of row 1, column 1, in the same box"),
+        ("1...\n..2\n..4..\n.3..", {}, "row 2 has 3 cells"),
+        ("12.. ...3 ...4 ....", {}, "row 1, column 4 can take no digit"),
+        ("." * 81, {}, "81 cells, and needs 16 for 4×4 or 36 for 6×6"),
+        ("", {}, "0 cells"),
+        ([[1.5, 0, 0, 0], *ROWS[1:]], {}, "row 1, column 1 has '1.5'"),
+        (1000000200400300, {}, "text or rows of numbers, got int"),
+        (ROWS, {"cell": (1, 1)}, "row 1, column 1 already has a 1"),
+        (ROWS, {"digit": 3}, "row 1, column 2 cannot take a 3"),
+        (ROWS, {"cell": (0, 1)}, "row must be a whole number of at least 1"),
+        (ROWS, {"cell": (1, 5)}, "column must be from 1 to 4"),
+        (ROWS, {"cell": "12"}, r"a cell is \(row, column\)"),
+        (ROWS, {"house": "col"}, "did you mean 'column'"),
+        (ROWS, {"house": None}, "hidden_single takes a cell and a house"),
+        (ROWS, {"skill": "can_contain"}, "a list of 3"),
+    ],
+)
+def test_a_mistake_is_named(board, asked, message):
+    with pytest.raises(ValueError, match=message):
+        sudoku.question(board, **ASKED | asked)
+
+
+def test_a_reply_marks_its_wrong_lines_and_repeats():
+    model, question = describe(task="sudoku", board_size=4).build_model(), sudoku.question(ROWS, **ASKED)
+    reply = sudoku.ask(model, question)
+    assert not reply.is_right
+    assert reply.text == sudoku.ask(model, question).text
+    assert ["<- should be" in line for line in repr(reply).splitlines()[2:5:2]] == [False, True]
+    right = sudoku.Reply(question, question._words)
+    assert (right.is_right, right.has_right_answer, repr(right)) == (True, True, question.text)
+    with pytest.raises(ValueError, match="for 4×4 boards, and this is 6×6"):
+        sudoku.ask(model, sudoku.sample()[0])
+    with pytest.raises(ValueError, match="one question"):
+        sudoku.ask(model, sudoku.sample())
