@@ -53,7 +53,9 @@ def demo(
 def train(
     context: typer.Context,
     task: Annotated[str, typer.Option(help="A name, an abbreviation or package.module:Name.")],
-    model: Annotated[str, typer.Option(help="A name or package.module:Name.")] = "rnn",
+    model: Annotated[
+        str | None, typer.Option(help="A name or package.module:Name; rnn, but for sudoku.")
+    ] = None,
     optimizer: Annotated[str, typer.Option(help="A name or package.module:Name.")] = "bgf",
     history: Annotated[Path | None, typer.Option(help="Save the curves as this CSV file.")] = None,
     device: Device = "auto",

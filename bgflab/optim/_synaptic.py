@@ -67,17 +67,19 @@ class SynapticIntelligence(Wrapper):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        groups = [(self._with_gradients(group), self._settings(group)) for group in self.param_groups]
-        strengths = {p: settings["strength"] for parameters, settings in groups for p in parameters}
-        if strengths:
-            self._penalised_step(strengths)
+        groups = {p: group for group in self.param_groups for p in self._with_gradients(group)}
+        if groups:
+            self._penalised_step(groups)
         return loss
 
     @torch.no_grad()
-    def _penalised_step(self, strengths: dict[Tensor, float]) -> None:
-        before = {p: (cast(Tensor, p.grad), p.to(precise(p.dtype), copy=True)) for p in strengths}
+    def _penalised_step(self, groups: dict[Tensor, dict[str, Any]]) -> None:
+        before = {p: (cast(Tensor, p.grad), p.to(precise(p.dtype), copy=True)) for p in groups}
+        # What an optimizer maximises is minus the loss.
+        signs = {p: -1 if group.get("maximize") else 1 for p, group in groups.items()}
         try:
-            for parameter, strength in strengths.items():
+            for parameter, group in groups.items():
+                strength = signs[parameter] * self._settings(group)["strength"]
                 penalty = penalty_gradient(self._state_of(parameter), parameter, strength)
                 parameter.grad = (penalty + before[parameter][0]).to(parameter.dtype)
             self._step_inner()
@@ -85,7 +87,7 @@ class SynapticIntelligence(Wrapper):
             for parameter, (gradient, _) in before.items():
                 parameter.grad = gradient
         for parameter, (gradient, weights) in before.items():
-            follow_path(self._own_state[parameter], gradient, parameter - weights)
+            follow_path(self._own_state[parameter], gradient, (parameter - weights).mul_(signs[parameter]))
 
     @torch.no_grad()
     def end_task(self) -> None:

@@ -84,7 +84,10 @@ def _long_table(
 
 def load_history(store: StorePath, run_ids: str | Iterable[str] | None = None) -> pd.DataFrame:
     """The curves of these runs, or of all: a row per run and evaluation."""
-    return _long_table(((record["run_id"], record["history"]) for record in _records(store, run_ids)), CURVES)
+    table = _long_table(
+        ((record["run_id"], record["history"]) for record in _records(store, run_ids)), CURVES
+    )
+    return table.astype(dict.fromkeys(table.columns.drop(["run_id", "step"]), float))
 
 
 def load_measurement(store: StorePath, name: str, run_ids: str | Iterable[str] | None = None) -> pd.DataFrame:

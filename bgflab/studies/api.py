@@ -11,12 +11,12 @@ from bgflab.runs.store import Store
 from bgflab.runs.sweep import Sweep
 from bgflab.runs.tables import StorePath, load_runs
 from bgflab.runs.workers import Placement
-from bgflab.training.grid import DEFAULT_MODEL, DEFAULT_OPTIMIZER, describe_grid
+from bgflab.training.grid import DEFAULT_OPTIMIZER, describe_grid
 
 
 def sweep(
     task: Any,
-    model: Any = DEFAULT_MODEL,
+    model: Any = None,
     optimizer: Any = DEFAULT_OPTIMIZER,
     *,
     store: StorePath,

@@ -1,6 +1,6 @@
 """The Sudoku of "Continual Learning and Out of Distribution Generalization in a Systematic Reasoning Task".
 
-Train with `bgflab.train("sudoku", "sudoku_transformer", "adam", ...)`, or sweep likewise. Beside the
+Train with `bgflab.train("sudoku", optimizer="adam", lr=1e-4, ...)`, or sweep likewise. Beside the
 optimizer's, the settings and their defaults are:
 
 - The model's: `board_size=6`, `hidden_size=90`, `num_layers=3`, `num_heads=6`, `feed_forward=1024`,

@@ -1,6 +1,7 @@
 """Single questions: made by hand or drawn, and put to a model."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,27 +11,52 @@ import torch
 from bgflab._checks import InputError, fold, unknown, whole_number
 from bgflab.sudoku import language
 from bgflab.sudoku.generation import generate
-from bgflab.sudoku.geometry import BOX_HEIGHT, HOUSES, SIZES, can_contain, housemates
-from bgflab.sudoku.language import CAN_CONTAIN, FINAL_ANSWER, HIDDEN_SINGLE, SKILLS, WORDS
+from bgflab.sudoku.geometry import BOX_HEIGHT, HOUSES, SIZES, can_contain
+from bgflab.sudoku.language import CAN_CONTAIN, FINAL_ANSWER, HIDDEN_SINGLE, SKILLS, TOKENS, WORDS
 from bgflab.sudoku.model import SudokuTransformer
 from bgflab.sudoku.splits import trained_targets
 from bgflab.sudoku.task import Sudoku
 from bgflab.sudoku.typed import cell_name, read_board
 from bgflab.tasks.base import Tokens
 
+Cell = tuple[int, int]
+"""(row, column), counted from 1."""
 
-@dataclass(frozen=True, eq=False, repr=False)
+
+@dataclass(frozen=True, repr=False)
 class Question:
     """A board and a prompt, with the right answer. Get one from `question` or `sample`."""
 
     _size: int
     skill: str
-    _tokens: Tokens
+    _tokens: tuple[int, ...]
 
     @property
     def board(self) -> Tokens:
         """(size, size), with 0 for a blank."""
-        return self._tokens[: self._size**2].reshape(self._size, -1).copy()
+        return np.reshape(self._tokens[: self._size**2], (self._size, -1))
+
+    @property
+    def digit(self) -> int:
+        return self._words[self._words.index(TOKENS["digit"]) + 1]
+
+    @property
+    def cell(self) -> Cell | None:
+        """The goal. Can Contain has none, nor a house or a final answer."""
+        return None if self.skill == CAN_CONTAIN else self._named_cells[0]
+
+    @property
+    def house(self) -> str | None:
+        return self.cell and WORDS[self._words[self._words.index(TOKENS["house_type"]) + 1]]
+
+    @property
+    def answer(self) -> bool | None:
+        return self.cell and self._words[FINAL_ANSWER] == TOKENS["yes"]
+
+    @property
+    def cells(self) -> list[Cell]:
+        """Those that the reasoning goes through."""
+        return self._named_cells[1 - self._size :]
 
     @property
     def text(self) -> str:
@@ -38,30 +64,23 @@ class Question:
         return _lines(self._size, self.skill, self._words)
 
     @property
-    def _words(self) -> Tokens:
+    def _words(self) -> tuple[int, ...]:
         return self._tokens[self._size**2 :]
 
     @property
-    def _focus(self) -> tuple[int, int | None, list[int]]:
-        """The digit, the goal cell if there is one, and the cells that the reasoning goes through."""
-        if self.skill == CAN_CONTAIN:
-            digits, cells = language.read_cells_prompt(self._size, self._words[None])
-            return int(digits[0]), None, cells[0].tolist()
-        digit, goal, house = (
-            int(each[0]) for each in language.read_house_prompt(self._size, self._words[None])
-        )
-        return digit, goal, housemates(self._size)[house, goal].tolist()
+    def _named_cells(self) -> list[Cell]:
+        return [(int(row), int(column)) for row, column in re.findall(r"row (\d) column (\d)", self.text)]
 
     def __repr__(self) -> str:
         return f"{_drawn(self.board)}\n{self.text}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, repr=False)
 class Reply:
     """What a model wrote for a question."""
 
     question: Question
-    _words: Tokens
+    _words: tuple[int, ...]
 
     @property
     def text(self) -> str:
@@ -70,14 +89,14 @@ class Reply:
     @property
     def is_right(self) -> bool:
         """In every word."""
-        return bool((self._words == self.question._words).all())
+        return self._words == self.question._words
 
     @property
     def has_right_answer(self) -> bool:
         """In the final yes or no, whatever led to it. Can Contain has none, and needs all of its own."""
         if self.question.skill == CAN_CONTAIN:
             return self.is_right
-        return bool(self._words[FINAL_ANSWER] == self.question._words[FINAL_ANSWER])
+        return self._words[FINAL_ANSWER] == self.question._words[FINAL_ANSWER]
 
     def __repr__(self) -> str:
         pairs = zip(self.text.splitlines(), self.question.text.splitlines(), strict=True)
@@ -86,9 +105,10 @@ class Reply:
         )
 
 
-def _lines(size: int, skill: str, words: Tokens) -> str:
+def _lines(size: int, skill: str, words: Sequence[int]) -> str:
     return "\n".join(
-        " ".join(WORDS[each] for each in line) for line in np.split(words, language.line_starts(size, skill))
+        " ".join(WORDS[each] for each in line)
+        for line in np.split(np.array(words), language.line_starts(size, skill))
     )
 
 
@@ -116,8 +136,13 @@ def _up_to(size: int, name: str, value: object) -> int:
     return number
 
 
+def _is_list_of(count: int, value: object) -> bool:
+    is_ordered = isinstance(value, list | tuple) or bool(getattr(value, "ndim", 0))
+    return is_ordered and isinstance(value, Sized) and len(value) == count
+
+
 def _cell(size: int, cell: Any) -> int:
-    if isinstance(cell, str) or not hasattr(cell, "__len__") or len(cell) != 2:
+    if not _is_list_of(2, cell):
         raise InputError(f"a cell is (row, column), counted from 1; got {cell!r}")
     return (_up_to(size, "row", cell[0]) - 1) * size + _up_to(size, "column", cell[1]) - 1
 
@@ -127,9 +152,9 @@ def question(
     skill: str = HIDDEN_SINGLE,
     *,
     digit: int,
-    cell: tuple[int, int] | None = None,
+    cell: Cell | None = None,
     house: str | None = None,
-    cells: Sequence[tuple[int, int]] | None = None,
+    cells: Sequence[Cell] | None = None,
 ) -> Question:
     """A question about your own board: text with . or 0 for blanks and any separators, or rows of numbers.
 
@@ -141,7 +166,7 @@ def question(
     size, boards = len(rows), rows.reshape(1, -1)
     digits = np.array([_up_to(size, "digit", digit)])
     if skill == CAN_CONTAIN:
-        if cell is not None or house is not None or cells is None or len(cells) != size - 1:
+        if cell is not None or house is not None or cells is None or not _is_list_of(size - 1, cells):
             raise InputError(
                 f"can_contain takes cells, a list of {size - 1} on this board, and no cell or house"
             )
@@ -155,7 +180,7 @@ def question(
         if skill == HIDDEN_SINGLE and not can_contain(size, boards, digits)[0, goal]:
             raise InputError(f"{cell_name(size, goal)} cannot take a {digit}: its row, column or box has one")
         text = language.house_text(size, skill, boards, digits, np.array([goal]), houses)
-    return Question(size, skill, np.hstack([boards, text])[0])
+    return Question(size, skill, tuple(np.hstack([boards, text])[0].tolist()))
 
 
 def sample(
@@ -167,20 +192,20 @@ def sample(
     house: str | None = None,
     seed: int = 0,
 ) -> list[Question]:
-    """Random questions, half of whose answers are yes. No model is trained on their boards."""
+    """Random questions, each as likely a yes as a no. No model is trained on their boards."""
     skill = SKILLS[_choice("skill", skill, SKILLS)]
     if (size := whole_number("board_size", board_size)) not in SIZES:
         raise InputError(f"board_size must be {' or '.join(map(str, SIZES))}, got {size}")
     if skill == CAN_CONTAIN and house is not None:
         raise InputError("can_contain has no house")
-    targets = list(trained_targets(size, None))
+    targets = list(trained_targets(size, "nothing"))
     if digit is not None:
         targets = [each for each in targets if each[0] == _up_to(size, "digit", digit)]
     if house is not None:
         targets = [each for each in targets if each[1] == _choice("house", house, HOUSES)]
     rng = np.random.default_rng(whole_number("seed", seed, minimum=0))
     drawn = Sudoku(size, skill, tuple(targets), True).draw(rng, whole_number("count", count), 1)
-    return [Question(size, skill, tokens) for tokens in drawn]
+    return [Question(size, skill, tuple(tokens)) for tokens in drawn.tolist()]
 
 
 def ask(model: torch.nn.Module, question: Question, *, seed: int = 0) -> Reply:
@@ -195,8 +220,10 @@ def ask(model: torch.nn.Module, question: Question, *, seed: int = 0) -> Reply:
         raise InputError(
             f"the model is for {size}×{size} boards, and this is {question._size}×{question._size}"
         )
-    inputs = torch.from_numpy(question._tokens)[None].to(model.readout.weight.device)
-    labels = model.draw_labels(inputs, torch.Generator().manual_seed(whole_number("seed", seed, minimum=0)))
-    words = question._words.copy()
+    inputs = torch.tensor([question._tokens]).to(model.readout.weight.device)
+    labels = model.draw_labels(
+        inputs, torch.Generator().manual_seed(whole_number("seed", seed, minimum=0) % 2**64)
+    )
+    words = np.array(question._words)
     words[model.answer_places(inputs)] = generate(model, inputs, labels)[0].cpu().numpy()
-    return Reply(question, words)
+    return Reply(question, tuple(words.tolist()))

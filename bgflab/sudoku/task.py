@@ -66,7 +66,7 @@ class Sudoku(Task):
 
     def draw(self, rng: np.random.Generator, batch_size: int, length: int) -> Tokens:
         """The digit, the house and the answer are drawn first, and then boards until one suits them."""
-        digits, houses = rng.choice(self.targets or trained_targets(self.size, None), batch_size).T
+        digits, houses = rng.choice(self.targets or trained_targets(self.size, "nothing"), batch_size).T
         if self.skill == CAN_CONTAIN:
             return self._draw_cells(rng, digits)
         is_yes, is_other_digit = rng.random((2, batch_size)) < 0.5

@@ -11,6 +11,7 @@ from bgflab.sudoku.geometry import HOUSES, SIZES, can_contain, house_numbers
 from bgflab.tasks.base import Tokens
 
 _BLANKS = ".0_·"
+_HINT = "write a blank as . or 0"
 # Rules and brackets, the box-drawing block, and invisible marks that come with pasted text.
 _SEPARATORS = re.compile(r"""[\s,;:/|+=\-–—\[\]()'"`─-╿\u200b-\u200f\ufeff]""")
 
@@ -25,12 +26,12 @@ def read_board(board: Any) -> Tokens:
     marks = [mark for row in rows for mark in row]
     size = len(rows) if len(rows) in SIZES else round(len(marks) ** 0.5)
     # Several lines are rows, unless each holds a few whole ones.
-    for number, row in enumerate(rows if len(rows) == size else [], start=1):
+    for number, row in enumerate(rows if len(rows) == size and size in SIZES else [], start=1):
         if len(row) != size:
-            raise InputError(f"row {number} has {len(row)} cells, {' '.join(row)}, on a board of {size} rows")
+            raise InputError(f"row {number} needs {size} cells and has {len(row)}: {' '.join(row)}; {_HINT}")
     if size not in SIZES or len(marks) != size**2:
         counts = " or ".join(f"{each**2} for {each}×{each}" for each in SIZES)
-        raise InputError(f"the board has {len(marks)} cells, and needs {counts}; write a blank as . or 0")
+        raise InputError(f"the board has {len(marks)} cells, and needs {counts}; {_HINT}")
 
     digits = {str(digit): digit for digit in range(1, size + 1)} | dict.fromkeys(_BLANKS, 0)
     for cell, mark in enumerate(marks):
@@ -46,19 +47,25 @@ def read_board(board: Any) -> Tokens:
     return cells.reshape(size, size)
 
 
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def _rows(board: Any) -> list[list[str]]:
-    board = board.tolist() if hasattr(board, "tolist") else board
+    board = _plain(board)
     if isinstance(board, str):
         # This also turns an editor's ellipsis back into three dots.
         lines = unicodedata.normalize("NFKC", board).splitlines()
         return [marks for line in lines if (marks := list(_SEPARATORS.sub("", line)))]
     if not isinstance(board, list | tuple):
         raise InputError(f"a board is text or rows of numbers, got {type(board).__name__}")
-    if all(isinstance(row, list | tuple) for row in board):
-        return [[str(mark or 0) for mark in row] for row in board]
-    if all(isinstance(row, str) for row in board):
-        return _rows("\n".join(board))
-    return [[str(mark or 0) for mark in board]]
+    rows = list(map(_plain, board))
+    if all(isinstance(row, str) for row in rows):
+        return _rows("\n".join(rows))
+    is_nested = all(isinstance(row, list | tuple) for row in rows)
+    return [
+        [str(_plain(mark) or 0).removesuffix(".0") for mark in row] for row in (rows if is_nested else [rows])
+    ]
 
 
 def _require_no_repeats(size: int, cells: Tokens) -> None:

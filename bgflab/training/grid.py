@@ -16,7 +16,7 @@ from bgflab.training.own_parts import find_architecture, find_method
 from bgflab.training.own_tasks import find_task, task_fingerprint
 from bgflab.training.spec import RESERVED_NAMES, Protocol, RunSpec
 
-DEFAULT_MODEL, DEFAULT_OPTIMIZER = "rnn", "bgf"
+DEFAULT_OPTIMIZER = "bgf"
 MAX_GRID_SIZE = 100_000
 _PARTS = ("task", "model", "optimizer")
 _GENERAL_KEYS = (*_PARTS, *Protocol.model_fields)
@@ -65,12 +65,11 @@ def _is_sudoku(tasks: Sequence[Any]) -> bool:
 
 def _sudoku_specs(axes: Axes, methods: Sequence[Method]) -> list[RunSpec]:
     model = curriculum.SUDOKU_MODEL
-    for name in axes.get("model", [model.name]):
+    for name in axes.get("model", [None]):
         curriculum.require_the_model(name)
-    for key in axes.keys() & {"steps", *curriculum.LENGTH_SETTINGS}:
-        hint = f"; set {', '.join(curriculum.STEPS)}" if key == "steps" else ""
-        raise InputError(f"{key} is not a setting of sudoku{hint}")
-    own = {key: values for key, values in axes.items() if key in curriculum.SETTINGS}
+    for key in axes.keys() & set(curriculum.LENGTH_SETTINGS):
+        raise InputError(f"{key} is not a setting of sudoku")
+    own = {key: values for key, values in axes.items() if key in (*curriculum.SETTINGS, "steps")}
     others = {key: values for key, values in axes.items() if key not in own}
     for key in others:
         _require_one_owner(key, [model], methods, curriculum.SETTINGS)
@@ -84,7 +83,7 @@ def _sudoku_specs(axes: Axes, methods: Sequence[Method]) -> list[RunSpec]:
 
 
 def _length_specs(axes: Axes, methods: Sequence[Method]) -> list[RunSpec]:
-    architectures = [find_architecture(model) for model in axes.get("model", [DEFAULT_MODEL])]
+    architectures = [find_architecture(model) for model in axes.get("model", [None])]
     for key in axes:
         _require_one_owner(key, architectures, methods, _GENERAL_KEYS)
     if "task" not in axes:
@@ -117,7 +116,7 @@ def _protocols(axes: Axes) -> list[Protocol]:
 
 def meaningful_keys(settings: Mapping[str, Any]) -> set[str]:
     """Those of a grid's settings that apply to at least one of its runs."""
-    models = _axis("model", settings.get("model", DEFAULT_MODEL))
+    models = _axis("model", settings.get("model"))
     methods = _axis("optimizer", settings.get("optimizer", DEFAULT_OPTIMIZER))
     owners: list[tuple[Component, str]] = [(find_method(each), "optimizer") for each in methods]
     if _is_sudoku(_axis("task", settings.get("task"))):

@@ -19,11 +19,12 @@ from bgflab.training.methods.own import OwnOptimizer
 from bgflab.training.own_tasks import require_same_tokens, task_of
 from bgflab.training.randomness import as_global
 
+_DEFAULT_MODEL = "rnn"
 _FROM_TASK = ("task", "input_size", "output_size")
 
 
 def find_architecture(value: Any) -> Architecture:
-    value = imported(value)
+    value = imported(_DEFAULT_MODEL if value is None else value)
     if not callable(value):
         return MODELS.get(value)
     is_built = isinstance(value, nn.Module)

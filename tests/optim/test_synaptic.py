@@ -10,13 +10,17 @@ from bgflab.optim import SynapticIntelligence
 def descend(optimizer, weight, target):
     """One step on (w - target)² / 2."""
     optimizer.zero_grad()
-    ((weight - target) ** 2 / 2).sum().backward()
+    sign = -1 if optimizer.defaults["maximize"] else 1
+    (sign * (weight - target) ** 2 / 2).sum().backward()
     optimizer.step()
 
 
-def test_two_tasks_by_hand():
+@pytest.mark.parametrize("maximize", [False, True])
+def test_two_tasks_by_hand(maximize):
     weight = torch.zeros(1, dtype=torch.float64, requires_grad=True)
-    optimizer = SynapticIntelligence(torch.optim.SGD([weight], lr=0.5), strength=0.25, damping=1)
+    optimizer = SynapticIntelligence(
+        torch.optim.SGD([weight], lr=0.5, maximize=maximize), strength=0.25, damping=1
+    )
 
     # 0 → 2 → 3 with gradients -4 and -2, so the path is 8 + 2 and Ω = 10 / (3² + 1).
     for _ in range(2):
@@ -28,14 +32,15 @@ def test_two_tasks_by_hand():
     # 3 → 1 with gradient 4. Then the task's gradient is 2, and the penalty's 2 · 0.25 · (1 - 3): 1 → 0.5.
     for _ in range(2):
         descend(optimizer, weight, -1)
-    assert (weight.item(), weight.grad.item()) == (0.5, 2)
+    assert (weight.item(), abs(weight.grad.item())) == (0.5, 2)
     optimizer.end_task()
     assert optimizer.importance(weight).item() == pytest.approx(1 + (4 * 2 + 2 * 0.5) / (2.5**2 + 1))
 
 
 def test_importance_never_falls_below_zero():
     weight = torch.zeros(1, requires_grad=True)
-    optimizer = SynapticIntelligence(torch.optim.SGD([weight], lr=0.5, maximize=True))
+    optimizer = SynapticIntelligence(torch.optim.SGD([weight]))
+    optimizer.param_groups[0]["lr"] = -0.5
     descend(optimizer, weight, 4)
     optimizer.end_task()
     assert (weight.item(), optimizer.importance(weight).item()) == (-2, 0)

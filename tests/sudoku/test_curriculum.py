@@ -24,7 +24,6 @@ from bgflab.training.randomness import Stream, generator
 CPU = torch.device("cpu")
 TINY = {
     "task": "sudoku",
-    "model": "sudoku_transformer",
     "optimizer": "adam",
     "board_size": 4,
     "hidden_size": 48,
@@ -38,7 +37,7 @@ TINY = {
     "hidden_single_steps": 3,
 }
 STORED = TINY | {"hidden_size": 6, "synaptic_strength": 1, "share_digits": True, "separate_board": True}
-SPLITS = ["few_digits", "digits_and_rows", None]
+SPLITS = ["few_digits", "digits_and_rows", "nothing"]
 
 
 def assert_same_run(first, second):
@@ -141,6 +140,26 @@ def test_a_diverged_trunk_ends_all_its_runs():
     assert [(run.diverged_at, math.isnan(run.final_train_accuracy)) for run in found] == [(2, True)] * 3
 
 
+def test_a_diverged_branch_leaves_the_others_alone():
+    trainer = CurriculumTrainer(describe_grid(**TINY, held_out=SPLITS), CPU)
+    for step in range(15):
+        if step == 7:
+            trainer.stack.model.readout.bias.data[0] = math.nan
+        if not trainer.is_done:
+            trainer.advance()
+    first, second, _ = trainer.results()
+    assert first.diverged_at == 8
+    assert_same_run(second, bgflab.train(**TINY, held_out=SPLITS[1], **ON_CPU))
+
+
+def test_a_wrapper_that_would_never_see_a_task_end_is_refused():
+    def wrapped(parameters):
+        return optim.BGFWrapper(optim.SynapticIntelligence(torch.optim.Adam(parameters)))
+
+    with pytest.raises(ValueError, match="set synaptic_strength"):
+        bgflab.train(**TINY | {"optimizer": wrapped}, **ON_CPU)
+
+
 def test_a_store_holds_sudoku_beside_other_runs(tmp_path):
     specs = describe_grid(**TINY, held_out=SPLITS) + describe_grid(task="PC", steps=4, hidden_size=8)
     for name, seconds in (("whole", 60), ("sliced", 0)):
@@ -155,6 +174,8 @@ def test_a_store_holds_sudoku_beside_other_runs(tmp_path):
     history = runs.load_history(store).groupby("run_id")["full_house_accuracy"].count()
     assert sorted(history) == [0, 7, 7, 7]
     direct = bgflab.train(**TINY, held_out="Few digits", **ON_CPU)
+    assert (runs.load_history(store, run["run_id"]).dtypes[1:] == direct.history.dtypes).all()
+    assert describe(**direct.settings) == describe(**TINY, held_out="few_digits")
     model = runs.load_model(store, run["run_id"])
     assert torch.equal(weights_of(model), weights_of(direct.model))
     assert sudoku.ask(model, sudoku.sample(board_size=4)[0]).text.startswith("<sos> hidden_single")
@@ -206,14 +227,14 @@ def test_an_optimizers_own_setting_of_the_same_name_stays_apart():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"steps": 5}, "steps is not a setting of sudoku; set full_house_steps"),
+        ({"steps": 5}, "steps is the sum of full_house_steps, .* here 9"),
         ({"train_length": 5}, "train_length is not a setting of sudoku"),
         ({"model": "rnn"}, "the model for sudoku is 'sudoku_transformer', got 'rnn'"),
         ({"task": ["sudoku", "PC"]}, "needs a grid apart"),
         ({"board_size": 9}, "board_size must be 4 or 6, got 9"),
         ({"hidden_size": 64, "num_heads": 4}, r"hidden_size \(64\) must be a multiple of 3"),
         ({"position_labels": 29}, r"position_labels \(29\) is less than the 30 tokens"),
-        ({"held_out": "rows"}, "held_out should be 'few_digits'"),
+        ({"held_out": "rows"}, "held_out should be 'nothing', 'few_digits'"),
         ({"heldout": None}, "did you mean 'held_out'"),
         ({"optimizer": "swad"}, "cannot follow a curriculum"),
         ({"optimizer": torch.optim.SGD, "lr_decay": 0.5}, "lr_decay needs a learning rate"),

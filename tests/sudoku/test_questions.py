@@ -26,6 +26,7 @@ ASKED = {"digit": 2, "cell": (1, 2), "house": "row"}
         str(ROWS),
         ROWS,
         np.array(ROWS),
+        list(np.array(ROWS, dtype=float)),
         torch.tensor(ROWS).flatten(),
         ["1...", "...2", "..4.", ".3.."],
     ],
@@ -50,17 +51,23 @@ def test_a_question_shows_its_board_and_reasoning():
         "row 1 column 4 no",
         "solution yes 2 <eos>",
     ]
-    text = sudoku.question(ROWS, "can_contain", digit=2, cells=[(1, 1), (4, 1), (2, 1)]).text
-    assert [line.split()[-1] for line in text.splitlines()] == ["can_contain", "no", "yes", "no", "<eos>"]
+
+
+def test_a_question_gives_its_parts():
+    def parts(question):
+        return question.digit, question.cell, question.house, question.cells, question.answer
+
+    assert parts(sudoku.question(ROWS, **ASKED)) == (2, (1, 2), "row", [(1, 1), (1, 3), (1, 4)], True)
+    cells = [(1, 1), (4, 1), (2, 1)]
+    question = sudoku.question(ROWS, "can_contain", digit=2, cells=cells)
+    assert parts(question) == (2, None, None, cells, None)
+    assert [line.split()[-1] for line in question.text.splitlines()[1:-1]] == ["no", "yes", "no"]
 
 
 def test_a_printed_six_by_six_board_reads_back():
     (drawn,) = sudoku.sample(digit=5, house="box")
-    words = drawn.text.split()
-    again = sudoku.question(
-        repr(drawn).split("<")[0], digit=5, cell=(int(words[4]), int(words[6])), house="box"
-    )
-    assert repr(again) == repr(drawn)
+    again = sudoku.question(repr(drawn).split("<")[0], digit=5, cell=drawn.cell, house="box")
+    assert again == drawn
 
 
 @pytest.mark.parametrize(
@@ -70,7 +77,9 @@ def test_a_printed_six_by_six_board_reads_back():
         ("1... ...2 ..5. .3..", {}, "row 3, column 3 has '5'; write 1 to 4"),
         ("1... ...2 ..4. 13..", {}, "row 4, column 1 repeats the 1 of row 1, column 1, in the same column"),
         ("1... .1.2 ..4. .3..", {}, "row 2, column 2 repeats the 1 of row 1, column 1, in the same box"),
-        ("1...\n..2\n..4..\n.3..", {}, "row 2 has 3 cells"),
+        ("1...\n..2\n..4..\n.3..", {}, "row 2 needs 4 cells and has 3"),
+        ("1...\n...2\n..4.", {}, "has 12 cells"),
+        (ROWS, {"cell": {1, 2}}, "a cell is"),
         ("12.. ...3 ...4 ....", {}, "row 1, column 4 can take no digit"),
         ("." * 81, {}, "81 cells, and needs 16 for 4×4 or 36 for 6×6"),
         ("", {}, "0 cells"),

@@ -15,13 +15,13 @@ from bgflab.sudoku.task import Sudoku
 from bgflab.training.spec import Protocol, RunSpec
 
 SUDOKU_MODEL = Architecture(name="sudoku_transformer", options=SudokuOptions, build=SudokuTransformer)
-STEPS = tuple(f"{skill}_steps" for skill in SKILLS)
+_STEPS = tuple(f"{skill}_steps" for skill in SKILLS)
 LENGTH_SETTINGS = ("train_length", "test_length", "length_seed", "confound", "confound_rate")
 """Those of other runs that mean nothing for Sudoku."""
 
 
 def require_the_model(name: object) -> None:
-    if fold(str(name)) not in (fold(SUDOKU_MODEL.name), "transformer"):
+    if name is not None and fold(str(name)) not in (fold(SUDOKU_MODEL.name), "transformer"):
         raise InputError(f"the model for sudoku is {SUDOKU_MODEL.name!r}, got {name!r}")
 
 
@@ -31,7 +31,7 @@ class Curriculum(Protocol):
     full_house_steps: int = Field(default=40_000, ge=1, le=10**7)
     can_contain_steps: int = Field(default=30_000, ge=1, le=10**7)
     hidden_single_steps: int = Field(default=50_000, ge=1, le=10**7)
-    held_out: HeldOut | None = "digits_and_rows"
+    held_out: HeldOut = "digits_and_rows"
     lr_decay: float = Field(default=1.0, gt=0, le=1)
     """Multiplies the learning rate at each change of phase."""
     synaptic_strength: float = Field(default=0.0, ge=0)
@@ -44,16 +44,21 @@ class Curriculum(Protocol):
     @field_validator("held_out", mode="before")
     @classmethod
     def _accept_any_spelling_of_a_split(cls, value: Any) -> Any:
-        return {fold(name): name for name in get_args(HeldOut)}.get(fold(str(value)), value)
+        return ({fold(name): name for name in get_args(HeldOut)} | {"none": "nothing"}).get(
+            fold(str(value)), value
+        )
 
     @model_validator(mode="after")
     def _add_up_the_steps(self) -> Self:
-        vars(self)["steps"] = sum(self.phase_steps)
+        total = sum(self.phase_steps)
+        if "steps" in self.model_fields_set and self.steps != total:
+            raise ValueError(f"steps is the sum of {', '.join(_STEPS)}, here {total:,}; set those instead")
+        vars(self)["steps"] = total
         return self
 
     @property
     def phase_steps(self) -> list[int]:
-        return [getattr(self, name) for name in STEPS]
+        return [getattr(self, name) for name in _STEPS]
 
     def is_evaluated(self, phase: int, step: int) -> bool:
         """After `step` steps of that phase. The start of the last is looked at five times as often."""
@@ -103,7 +108,7 @@ class CurriculumSpec(RunSpec):
     @property
     def trunk(self) -> Hashable:
         """Equal for runs whose first two phases are the same."""
-        return replace(self, protocol=self.protocol.model_copy(update={"held_out": None}))
+        return replace(self, protocol=self.protocol.model_copy(update={"held_out": "nothing"}))
 
     def task_of_phase(self, phase: int) -> Sudoku:
         return self.training_task if SKILLS[phase] == HIDDEN_SINGLE else Sudoku(self.size, SKILLS[phase])

@@ -76,5 +76,7 @@ class SudokuStack(Stack):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
+        # A diverged branch leaves NaN between the tensors, where no pass writes.
+        self.gradients.zero_()
         for name, each in (self._synapses or {}).items():
             each.copy_(state["synapses"][name])

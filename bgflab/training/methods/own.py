@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from bgflab._checks import InputError
-from bgflab.optim import LPFSGD, SWAD, BGFWrapper
+from bgflab.optim import LPFSGD, SWAD, BGFWrapper, SynapticIntelligence
+from bgflab.optim._wrapper import Wrapper
 from bgflab.tasks import Batch
 from bgflab.training.methods.base import Updater
 from bgflab.training.randomness import Stream, as_global, generator
@@ -32,6 +33,13 @@ def _built(spec: "RunSpec", parameters: list[torch.nn.Parameter]) -> Any:
         raise InputError(f"optimizer {spec.method.name} must give a torch.optim.Optimizer, got {found}")
     if isinstance(optimizer, SWAD | LPFSGD):
         raise InputError("SWAD and LPF-SGD need the loop's help; ask for them by name: 'swad' or 'lpf_sgd'")
+    layer: Any = optimizer
+    while isinstance(layer, Wrapper):
+        if isinstance(layer, SynapticIntelligence):
+            raise InputError(
+                "SynapticIntelligence needs to know where tasks end; for sudoku, set synaptic_strength"
+            )
+        layer = layer.inner
     return optimizer
 
 
