@@ -54,11 +54,16 @@ USED_BY_NOTEBOOKS = {
     "studies.headline.success_counts": "results",
     "studies.headline.figure": "results curves scale",
     "analysis.measure_sharpness": "model task batches draws noise batch_size train_length seed",
+    "reports.TrainTestSplitting.band_table": "part",
+    "reports.TrainTestSplitting.clearest_table": "count",
     "reports.Sharpness.level_table": "fitted_only",
     "reports.OptimizerComparisons.gain_table": "fitted_only",
     "reports.Sharpness.slice_table": "distance",
 }
 REPORTS = {
+    "TrainTestSplitting": "phase_table solve_equation_plot benchmark_table clearest_plot control_plot "
+    "control_table cue_plot cue_table filter_plot filter_table deep_lstm_plot composition_plot "
+    "composition_table decoder_plot",
     "MainBenchmark": "fit_map fit_table accuracy_map gain_plot gain_table seed_plot solved_table speed_plot "
     "speed_table spread_table paper_size_plot paper_size_table",
     "OptimizerComparisons": "fit_map accuracy_map summary_table gain_plot seed_plot momentum_plot "

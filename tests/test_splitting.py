@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import PAPER, seeded
+from helpers import PAPER, ROOT, seeded
 
 from bgflab import reports
 from bgflab.analysis.shift import RecordedRun
@@ -73,6 +73,13 @@ def test_only_what_is_planted_is_reproduced(options, expected):
 def test_a_figure_names_a_fit_only_if_there_is_one(fits_at, label):
     (legend,) = phases_and_spectra(planted(fits_at), 0.5, "").legends
     assert label in [text.get_text() for text in legend.get_texts()]
+
+
+def test_the_recorded_cell_is_the_one_with_the_benchmarks_clearest_split():
+    report = reports.TrainTestSplitting(ROOT / "data" / "results", "laptop", PAPER)
+    best = report.clearest_table().iloc[0]
+    assert (best["cell"], best["optimizer"]) == ("MD, LSTM", "Adam")
+    assert report._single["clearest"].phases == report._recorded("clearest")["adam", best["seed"]].phases
 
 
 def test_an_unknown_part_is_named(smoke_store):

@@ -60,6 +60,9 @@ def _spectrum_panels(panels: Sequence[Axes], tensors: Sequence[str], lowest: flo
         _frequency_axes(axes, lowest)
         axes.set_title(as_text(tensor), fontsize=9.5)
         axes.margins(y=0.15)
+    bottom, top = panels[0].get_ylim()
+    if top < 5 * bottom:
+        panels[0].yaxis.set_major_locator(LogLocator(subs=(1, 1.5, 2, 3, 5, 7)))
     panels[0].set_ylabel("power, relative to white noise")
 
 

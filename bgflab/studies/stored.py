@@ -86,7 +86,8 @@ class StoredRuns:
         hours, hardware = table["wall_time"].sum() / 3600, "; ".join(sorted(set(table["hardware"])))
         lines = [f"{len(table)} runs at {self.scale} scale: {hours:.1f} hours of training on {hardware}"]
         for (width, batch, steps), group in table.groupby(["hidden_size", "batch_size", "steps"]):
-            sizes = f"width {width}, batch {batch}, {steps:,} steps, {group['seed'].nunique()} seeds"
+            seeds = group["seed"].nunique()
+            sizes = f"width {width}, batch {batch}, {steps:,} steps, {seeds} seed{'s' * (seeds > 1)}"
             lines.append(f"  {sizes}: {', '.join(sorted(set(group['model'])))}")
         if diverged := table["diverged"].sum():
             lines.append(f"  {diverged} diverged, and count as guessing at the last step")
