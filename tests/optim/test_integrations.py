@@ -113,6 +113,7 @@ def one_rank(rank, directory):
                 toy.loss_on(model, toy.inputs(step).chunk(2)[rank]).backward()
 
             optimizer.step(closure)
+            toy.after_step(optimizer, step)
         results[name] = toy.weights(model)
     torch.save(results, directory / f"{rank}.pt")
 

@@ -60,13 +60,17 @@ def closure_for(model, optimizer, step, set_to_none=True):
     return closure
 
 
+def after_step(optimizer, step):
+    if isinstance(optimizer, optim.SWAD) and step % 2:
+        optimizer.observe(1 / step)
+    if isinstance(optimizer, optim.SynapticIntelligence) and step % 3 == 2:
+        optimizer.end_task()
+
+
 def run(model, optimizer, steps, set_to_none=True):
     for step in steps:
         optimizer.step(closure_for(model, optimizer, step, set_to_none))
-        if isinstance(optimizer, optim.SWAD) and step % 2:
-            optimizer.observe(1 / step)
-        if isinstance(optimizer, optim.SynapticIntelligence) and step % 3 == 2:
-            optimizer.end_task()
+        after_step(optimizer, step)
     return weights(model, optimizer)
 
 
