@@ -77,6 +77,8 @@ def test_a_perfect_shortcut_is_learned_and_fails_at_test(confound):
     run = bgflab.train("CN", hidden_size=16, confound=confound, confound_rate=1, **QUICK | ON_CPU | settings)
     assert run.final_train_accuracy > 0.95
     assert run.final_test_accuracy < 0.4
+    as_trained = tasks.with_confound("CN", confound, 1, train_length=4)
+    assert bgflab.evaluate(run.model, 4, task=as_trained)["accuracy"][0] > 0.95
 
 
 @pytest.mark.parametrize("model", ["rnn", own_parts.GRU])
@@ -87,6 +89,22 @@ def test_evaluate_gives_a_cued_model_its_cue(model):
         assert (
             bgflab.evaluate(run.model, 9, task=task, examples=500)["accuracy"][0] == run.final_test_accuracy
         )
+
+
+@pytest.mark.parametrize("confound", ["Label Cue", "length"])
+def test_with_confound_gives_the_training_data_of_such_a_run(confound):
+    settings = {"task": "MA", "confound": confound, "confound_rate": 0.8, "train_length": 10}
+    given, trained_on = tasks.with_confound(**settings), describe(**settings).training_task
+    assert torch.equal(given.sample(50, 7, seeded()).inputs, trained_on.sample(50, 7, seeded()).inputs)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(("PC", "cue", 1), "'label_cue' or 'length'"), (("PC", "length", 80), "confound_rate should be less")],
+)
+def test_with_confound_names_a_mistake(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        tasks.with_confound(*arguments)
 
 
 def test_a_grid_can_hold_its_clean_control():

@@ -15,6 +15,7 @@ RELEASED = {
     "Run": "",
     "tasks.names": "",
     "tasks.get": "name",
+    "tasks.with_confound": "task confound confound_rate train_length",
     "tasks.Batch": "inputs targets mask",
     "tasks.Task": "",
     "tasks.Task.sample": "self batch_size length generator",

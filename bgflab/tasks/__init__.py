@@ -1,10 +1,10 @@
 """The 15 tasks of "Neural Networks and the Chomsky Hierarchy"."""
 
 from bgflab._checks import Registry
-from bgflab.tasks import binary, composition, modular, regular, stack, strings
+from bgflab.tasks import binary, composition, confounds, modular, regular, stack, strings
 from bgflab.tasks.base import Batch, Task
 
-__all__ = ["Batch", "Task", "get", "names"]
+__all__ = ["Batch", "Task", "get", "names", "with_confound"]
 
 TASKS = Registry[Task]("task")
 ABBREVIATIONS: dict[str, str] = {}
@@ -39,3 +39,9 @@ def names() -> list[str]:
 def get(name: str | Task) -> Task:
     """The task with this name or abbreviation, in any case and with any separators. A Task passes through."""
     return name if isinstance(name, Task) else TASKS.get(name)
+
+
+def with_confound(task: str | Task, confound: str, confound_rate: float, *, train_length: int = 40) -> Task:
+    """The task as a run with these settings meets it in training, to sample from or to pass to `evaluate`."""
+    given = {"confound": confound, "confound_rate": confound_rate, "train_length": train_length}
+    return confounds.planted(get(task), **dict(confounds.Shortcut.checked(given, "with_confound")))

@@ -1,14 +1,23 @@
 """The BGF paper's two spurious correlations, each a task around another task."""
 
 from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import BeforeValidator, Field
 
-from bgflab._checks import InputError
+from bgflab._checks import InputError, Options, fold
 from bgflab.tasks.base import Task, Tokens
 
 # A label that none of this many examples has is taken to be impossible at that length.
 _SEARCH_SIZE = 4096
+
+
+def _in_any_spelling(name: Any) -> Any:
+    return {"labelcue": "label_cue", "length": "length"}.get(fold(str(name)), name)
+
+
+Confound = Annotated[Literal["label_cue", "length"], BeforeValidator(_in_any_spelling)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,6 +100,18 @@ class LengthConfound(_Around):
             inputs[filled], targets[filled] = found, label
             searched_in_vain = 0 if len(found) else searched_in_vain + count
         return inputs, targets
+
+
+class Shortcut(Options):
+    confound: Confound
+    confound_rate: float = Field(ge=0, le=1)
+    train_length: int = Field(ge=1)
+
+
+def planted(task: Task, confound: Confound, confound_rate: float, train_length: int) -> Task:
+    if confound == "label_cue":
+        return LabelCue(task, confound_rate)
+    return LengthConfound(task, confound_rate, train_length)
 
 
 def symbols_and_cues(task: Task) -> tuple[int, int]:

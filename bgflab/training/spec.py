@@ -1,16 +1,16 @@
 """The validated, frozen description of one run."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 from torch import nn
 
-from bgflab._checks import Component, Options, fold
+from bgflab._checks import Component, Options
 from bgflab.models.registry import Architecture
 from bgflab.tasks import Task
 from bgflab.tasks.composition import Composition
-from bgflab.tasks.confounds import LabelCue, LengthConfound
+from bgflab.tasks.confounds import Confound, LabelCue, planted
 from bgflab.training.methods import Method
 from bgflab.training.own_tasks import remember_task
 from bgflab.training.randomness import Stream, generator
@@ -29,13 +29,8 @@ class Protocol(Options):
     max_grad_norm: float | None = Field(default=1.0, gt=0)
     seed: int = Field(default=0, ge=0, lt=2**63)
     length_seed: int = Field(default=0, ge=0, lt=2**63)
-    confound: Literal["label_cue", "length"] | None = None
+    confound: Confound | None = None
     confound_rate: float = Field(default=0.0, ge=0, le=1)
-
-    @field_validator("confound", mode="before")
-    @classmethod
-    def _accept_any_spelling(cls, value: Any) -> Any:
-        return {"labelcue": "label_cue", "length": "length"}.get(fold(str(value)), value)
 
     @model_validator(mode="after")
     def _require_a_confound_for_a_rate(self) -> Self:
@@ -68,11 +63,9 @@ class RunSpec:
         protocol, task = self.protocol, self.plain_task
         if isinstance(task, Composition):
             task = task.only("training")
-        if protocol.confound == "label_cue":
-            return LabelCue(task, protocol.confound_rate)
-        if protocol.confound == "length":
-            return LengthConfound(task, protocol.confound_rate, protocol.train_length)
-        return task
+        if protocol.confound is None:
+            return task
+        return planted(task, protocol.confound, protocol.confound_rate, protocol.train_length)
 
     def __post_init__(self) -> None:
         _ = self.training_task  # Refuses a confound that does not fit the task.
