@@ -95,10 +95,7 @@ class BGFWrapper(Wrapper):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Run `closure`, if given, then filter, clip and step. Returns the closure's loss."""
-        loss = None
-        if closure is not None:
-            with torch.enable_grad():
-                loss = closure()
+        loss = self._loss_of(closure)
         parts = [
             _Part(group, self._settings(group), self._with_gradients(group)) for group in self.param_groups
         ]

@@ -63,10 +63,7 @@ class SWAD(Wrapper):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         if self._is_averaged:
             raise RuntimeError("step() inside `with optimizer.averaged():` would be undone; call it outside")
-        loss = None
-        if closure is not None:
-            with torch.enable_grad():
-                loss = closure()
+        loss = self._loss_of(closure)
         if self._all_with_gradients():
             states = self._states()
             self._step_inner()

@@ -63,10 +63,7 @@ class SynapticIntelligence(Wrapper):
         require_number("damping", settings["damping"], ends="()")
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        loss = None
-        if closure is not None:
-            with torch.enable_grad():
-                loss = closure()
+        loss = self._loss_of(closure)
         groups = {p: group for group in self.param_groups for p in self._with_gradients(group)}
         if groups:
             self._penalised_step(groups)

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -209,6 +209,13 @@ class Wrapper(Optimizer):
                     "or give those parameters to an optimizer of their own"
                 )
         return parameters
+
+    @staticmethod
+    def _loss_of(closure: Callable[[], Any] | None) -> Any:
+        if closure is None:
+            return None
+        with torch.enable_grad():
+            return closure()
 
     def _step_inner(self) -> None:
         inner = self.inner
