@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -48,13 +48,11 @@ def seconds_per_stack(plan: Plan, device: torch.device) -> list[float]:
     return estimates
 
 
-def _seconds_per_sudoku_step(spec: CurriculumSpec, device: torch.device) -> float:
-    """Without evaluations, whose cost depends on how well the model writes."""
-    trainer = CurriculumTrainer([spec], device)
-    times: list[float] = []
-    while len(times) < 3 and not trainer.is_done:
+def _best_of_two(action: Callable[[], object], device: torch.device) -> float:
+    times = []
+    for _ in range(2):
         start = time.perf_counter()
-        trainer.advance()
+        action()
         synchronize(device)
         times.append(time.perf_counter() - start)
     return min(times)
@@ -63,19 +61,14 @@ def _seconds_per_sudoku_step(spec: CurriculumSpec, device: torch.device) -> floa
 @torch.no_grad()
 def _seconds_per_step(specs: Sequence[RunSpec], device: torch.device) -> float:
     if isinstance(specs[0], CurriculumSpec):
-        return _seconds_per_sudoku_step(specs[0], device)
+        # Without evaluations, whose cost depends on how well the model writes.
+        return _best_of_two(CurriculumTrainer([specs[0]], device).advance, device)
     trainer = Trainer(specs, device)
     protocol = trainer.protocol
 
     def timed(action: Any, examples: int, length: int) -> float:
         batch = moved(sample_per_run(trainer.task, examples, length, trainer.seeds, Stream.DATA), device)
-        times = []
-        for _ in range(2):
-            start = time.perf_counter()
-            action(batch)
-            synchronize(device)
-            times.append(time.perf_counter() - start)
-        return min(times)
+        return _best_of_two(lambda: action(batch), device)
 
     def step(batch: Any) -> None:
         trainer.updater.compute_gradients(batch, 0)

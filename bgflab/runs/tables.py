@@ -76,9 +76,9 @@ def _long_table(
     merged: dict[str, list[Any]] = {name: [] for name in ("run_id", *columns)}
     for run_id, part in parts:
         start, count = len(merged["run_id"]), len(next(iter(part.values())))
-        for name in list(merged | part):
-            values = [run_id] * count if name == "run_id" else part.get(name, [None] * count)
-            merged.setdefault(name, [None] * start).extend(values)
+        merged |= {name: [None] * start for name in part if name not in merged}
+        for name, values in merged.items():
+            values += [run_id] * count if name == "run_id" else part.get(name, [None] * count)
     return pd.DataFrame(merged)
 
 
