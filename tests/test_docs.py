@@ -31,9 +31,14 @@ def test_the_readme_counts_the_stored_successes():
         assert " | ".join(cells) in text
 
 
-def test_the_readme_gives_the_stored_gain():
+def test_the_readme_agrees_with_the_main_benchmark():
     text = " ".join(PAGES[0].read_text(encoding="utf-8").split())
-    table = reports.MainBenchmark(ROOT / "data/results", "laptop", ROOT / "data/paper").gain_table()
+    report = reports.MainBenchmark(ROOT / "data/results", "laptop", ROOT / "data/paper")
+    full_length = report.paper_size_table().xs(100_000, level="steps").itertuples()
+    assert (
+        " | ".join(["100,000", *(f"{row.solved_at_last_step} of {row.seeds}" for row in full_length)]) in text
+    )
+    table = report.gain_table()
     ours, paper = table.loc["Ours, best step"], table.loc["The paper, best step"]
     assert ours["mean gain in points"]["all"] in text
     assert f"Only {ours['cells']['fitted']} of the 120" in text

@@ -1,5 +1,8 @@
 """Accuracy against training step and against input length, one line per run."""
 
+import itertools
+from collections.abc import Sequence
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -18,22 +21,27 @@ def _draw_runs(axes: Axes, table: pd.DataFrame, x: str, y: str) -> None:
 
 
 def train_and_test_curves(
-    history: pd.DataFrame, chance: float, title: str, headings: tuple[str, str]
+    histories: Sequence[pd.DataFrame], chance: float, title: str, headings: tuple[str, str]
 ) -> Figure:
-    figure, panels = accuracy_panels(2, chance, title)
-    for axes, column, heading in zip(panels, ("train_accuracy", "test_accuracy"), headings, strict=True):
+    """A row of two panels for each history."""
+    figure, panels = accuracy_panels(2, chance, title, rows=len(histories))
+    contents = itertools.product(histories, zip(("train_accuracy", "test_accuracy"), headings, strict=True))
+    for axes, (history, (column, heading)) in zip(panels, contents, strict=True):
         _draw_runs(axes, history, "step", column)
         axes.set(title=heading, xlabel="training step", xlim=(0, None))
-    add_legend(figure, looks(history["optimizer"]))
+    add_legend(figure, looks(histories[0]["optimizer"]))
     return figure
+
+
+def length_headings(train_length: int, test_length: int) -> tuple[str, str]:
+    return f"Training lengths, 1 to {train_length}", f"Unseen length {test_length}"
 
 
 def learning_curves(
     history: pd.DataFrame, *, chance: float, title: str = "", train_length: int = 40, test_length: int = 100
 ) -> Figure:
     """`history` holds the rows of several runs' histories, with columns `optimizer` and `seed` added."""
-    headings = (f"Training lengths, 1 to {train_length}", f"Unseen length {test_length}")
-    return train_and_test_curves(history, chance, title, headings)
+    return train_and_test_curves([history], chance, title, length_headings(train_length, test_length))
 
 
 def accuracy_by_length(

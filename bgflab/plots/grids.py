@@ -1,5 +1,7 @@
 """Small multiples, with one line per run."""
 
+import textwrap
+
 import matplotlib.pyplot as plt
 import pandas as pd
 from matplotlib.axes import Axes
@@ -22,6 +24,10 @@ def _draw_runs(axes: Axes, table: pd.DataFrame, x: str, y: str, widen_adam: bool
     tidy(axes)
 
 
+def _unfitted_key() -> Line2D:
+    return Line2D([], [], color=GUIDE, linestyle="--", label="unfitted")
+
+
 def length_grid(table: pd.DataFrame, title: str, columns: int) -> Figure:
     """Accuracy against length, with a panel for each value of the column `panel`."""
     panels = list(table.groupby("panel", sort=False))
@@ -35,7 +41,7 @@ def length_grid(table: pd.DataFrame, title: str, columns: int) -> Figure:
         axes.axvspan(
             table["length"].min(), part["train_length"].iloc[0], color=GUIDE, alpha=0.12, linewidth=0
         )
-        axes.set_title(str(heading), fontsize=9.5)
+        axes.set_title(textwrap.fill(str(heading), 28), fontsize=9.5)
         axes.set_xlim(table["length"].min(), table["length"].max())
         axes.set_ylim(min(table["chance"].min(), table["accuracy"].min()) - 0.04, 1.04)
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
@@ -44,7 +50,7 @@ def length_grid(table: pd.DataFrame, title: str, columns: int) -> Figure:
         if place // columns == (len(panels) - 1) // columns:
             axes.set_xlabel("input length", fontsize=9)
     keys = [
-        Line2D([], [], color=GUIDE, linestyle="--", label="unfitted"),
+        _unfitted_key(),
         Patch(color=GUIDE, alpha=0.12, linewidth=0, label="training lengths"),
     ]
     add_legend(figure, looks(table["optimizer"]), keys)
@@ -68,4 +74,23 @@ def slice_grid(table: pd.DataFrame, title: str) -> Figure:
     grid[0, 0].set_ylabel("training loss")
     grid[1, 0].set_ylabel("test accuracy")
     add_legend(figure, looks(table["optimizer"]))
+    return figure
+
+
+def held_out_grid(table: pd.DataFrame, goal: float, title: str) -> Figure:
+    """Test accuracy against `updates`, with a panel for each value of the column `panel`."""
+    panels, columns = list(table.groupby("panel", sort=False)), 4
+    figure, grid = panel_grid(len(panels), columns, title, row_height=2.3, margin=1.1)
+    for place, (axes, (heading, part)) in enumerate(zip(grid, panels, strict=True)):
+        _draw_runs(axes, part, "updates", "test_accuracy")
+        accuracy_axis(axes, goal)
+        axes.set_title(textwrap.fill(str(heading), 36), fontsize=9)
+        axes.set(xscale="log", ylim=(-0.03, 1.03))
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        axes.xaxis.set_minor_locator(NullLocator())
+        if place % columns == 0:
+            axes.set_ylabel("right texts", fontsize=9)
+        if place + columns >= len(panels):
+            axes.set_xlabel("updates on Hidden Single", fontsize=9)
+    add_legend(figure, looks(table["optimizer"]), [_unfitted_key()], guide=f"{goal:.0%}")
     return figure

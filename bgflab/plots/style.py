@@ -70,17 +70,17 @@ def accuracy_axis(axes: Axes, chance: float) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 
-def accuracy_panels(count: int, chance: float, title: str) -> tuple[Figure, list[Axes]]:
-    figure, grid = plt.subplots(
-        1, count, figsize=(5 + 2.4 * count, 3.7), sharey=True, squeeze=False, layout="constrained"
-    )
+def accuracy_panels(columns: int, chance: float, title: str, rows: int = 1) -> tuple[Figure, list[Axes]]:
+    size = (5 + 2.4 * columns, 0.7 + 3 * rows)
+    figure, grid = plt.subplots(rows, columns, figsize=size, sharey=True, squeeze=False, layout="constrained")
     figure.suptitle(as_text(title), fontsize="medium")
-    for axes in grid[0]:
+    for axes in grid.flat:
         accuracy_axis(axes, chance)
         axes.set_ylim(max(0, chance - 0.15), 1.02)
         tidy(axes)
-    grid[0, 0].set_ylabel("accuracy")
-    return figure, list(grid[0])
+    for axes in grid[:, 0]:
+        axes.set_ylabel("accuracy")
+    return figure, list(grid.flat)
 
 
 def panel_grid(

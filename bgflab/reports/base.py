@@ -30,7 +30,7 @@ class Report:
 
     @cached_property
     def _paper_size(self) -> StoredRuns:
-        return StoredRuns(paper_size_rnn.STUDY, self._scale, self._store, shortest_only=True)
+        return StoredRuns(paper_size_rnn.STUDY, self._scale, self._store)
 
     def _paper(self, table: str) -> pd.DataFrame:
         path = self._paper_directory / f"{table}.csv"

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from bgflab import tasks
 from bgflab.analysis.statistics import mean_of
-from bgflab.plots import learning_curves
+from bgflab.plots.curves import length_headings, train_and_test_curves
 from bgflab.plots.dots import dots_by_row, seeds_by_task
 from bgflab.plots.maps import accuracy_maps
 from bgflab.plots.style import MODELS, task_label
@@ -152,15 +152,17 @@ class MainBenchmark(Report):
         return pd.concat({"paper": paper, "ours": pd.DataFrame.from_dict(rows, orient="index")}, axis=1)
 
     def paper_size_plot(self) -> Figure:
-        """The RNN on Missing Duplicate, at the paper's width, batch size and learning rate."""
+        """The RNN on Missing Duplicate, at the paper's settings. Each length of training has a row."""
         first = self._paper_size.table.iloc[0]
         title = (
             f"RNN on Missing Duplicate with hidden {first['hidden_size']}, batch {first['batch_size']} "
             f"and rate {first['lr']} for both, one line per seed"
         )
-        curves = self._paper_size.labelled(self._paper_size.history, "optimizer")
-        lengths = {key: first[key] for key in ("train_length", "test_length")}
-        return learning_curves(curves, chance=first["chance"], title=title, **lengths)
+        curves = self._paper_size.labelled(self._paper_size.history, "optimizer", "steps")
+        headings = length_headings(first["train_length"], first["test_length"])
+        return train_and_test_curves(
+            [part for _, part in curves.groupby("steps")], first["chance"], title, headings
+        )
 
     def paper_size_table(self) -> pd.DataFrame:
         """Seeds at 90% on Missing Duplicate with the RNN: at the paper's settings, and in the benchmark."""
@@ -175,6 +177,7 @@ class MainBenchmark(Report):
         claims = [
             *accuracy_claims(self._runs.table, self._published),
             *speed_claims(self._runs.table, self._paper("table4_spread_of_steps")),
-            *rnn_claims(self._paper_size.table, self._published),
         ]
+        for _, part in self._paper_size.table.groupby("steps"):
+            claims += rnn_claims(part, self._published)
         return Verdicts(self._scale, claims)

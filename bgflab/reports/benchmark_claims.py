@@ -84,7 +84,7 @@ def rnn_claims(table: pd.DataFrame, published: pd.DataFrame) -> list[Claim]:
     paper = side_by_side(published, BEST).loc["missing_duplicate"].loc["rnn"]
     reached = (table[BEST] >= SOLVED).groupby(table["optimizer"])
     bgf, adam = share_of(reached.get_group("bgf")), share_of(~reached.get_group("adam"))
-    within = f"seeds within {table['steps'][0]:,} steps"
+    within = f"seeds within {table['steps'].max():,} steps"
     return [
         Claim(
             "At the paper's settings, most RNNs solve Missing Duplicate under BGF",

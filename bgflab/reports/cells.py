@@ -67,6 +67,11 @@ def cell_means(table: pd.DataFrame, column: str) -> pd.DataFrame:
     return groups.agg(accuracy=(column, "mean"), fitted=("fitted", "any"))
 
 
+def shortest_runs(table: pd.DataFrame) -> pd.DataFrame:
+    """Longer runs repeat seeds of the shortest ones, so one count must not take both."""
+    return table[table["steps"] == table["steps"].min()]
+
+
 def in_fitted_cells(table: pd.DataFrame) -> pd.DataFrame:
     """All runs of the cells where any run fitted its training lengths."""
     return table[table.groupby(CELL)["fitted"].transform("any")]

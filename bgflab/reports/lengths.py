@@ -10,7 +10,7 @@ from bgflab.analysis.statistics import Estimate, mean_of, share_of
 from bgflab.plots.grids import length_grid
 from bgflab.plots.style import MODELS, cell_label
 from bgflab.reports.base import Report
-from bgflab.reports.cells import CELL, gains, in_paper_order, wins_among
+from bgflab.reports.cells import CELL, gains, in_paper_order, shortest_runs, wins_among
 from bgflab.reports.verdicts import Claim, Verdicts, counted
 from bgflab.studies import main_benchmark
 from bgflab.studies.cells import RECURRENT
@@ -23,7 +23,7 @@ _FIGURE_6 = [*RECURRENT, "transformer_alibi"]
 
 def _rows(stored: StoredRuns) -> pd.DataFrame:
     by_length = stored.measurement(stored.measurements[0].name)
-    return stored.labelled(by_length, *CELL, "optimizer", "chance", "fitted", "train_length")
+    return stored.labelled(by_length, *CELL, "optimizer", "chance", "fitted", "train_length", "steps")
 
 
 def _at_milestones(rows: pd.DataFrame) -> pd.DataFrame:
@@ -53,14 +53,14 @@ class ExtremeLength(Report):
     def _missing_duplicate(self) -> pd.DataFrame:
         cells = self._benchmark.query("task == 'missing_duplicate'")
         parts = [cells[cells["model"] == model].assign(panel=MODELS[model]) for model in _FIGURE_6]
-        first = self._paper_size.table.iloc[0]
-        heading = f"RNN, the paper's settings, {first['steps']:,} steps"
-        return pd.concat([_rows(self._paper_size).assign(panel=heading), *parts])
+        rnns = _rows(self._paper_size).sort_values("steps", kind="stable")
+        headings = rnns["steps"].map("RNN, the paper's settings, {:,} steps".format)
+        return pd.concat([rnns.assign(panel=headings), *parts])
 
     def missing_duplicate_plot(self) -> Figure:
         """Figure 6."""
         title = f"Missing Duplicate at {self._scale} scale: final models, one line per seed"
-        return length_grid(self._missing_duplicate(), title, columns=3)
+        return length_grid(self._missing_duplicate(), title, columns=4)
 
     def missing_duplicate_table(self) -> pd.DataFrame:
         """How many seeds are at 90% at each length."""
@@ -105,7 +105,7 @@ class ExtremeLength(Report):
 
     def verdicts(self) -> Verdicts:
         accuracy = _at_milestones(self._benchmark)
-        rnns = _at_milestones(_rows(self._paper_size))
+        rnns = _at_milestones(shortest_runs(_rows(self._paper_size)))
         rnn, far, farther = (
             _holding(each, "bgf", n) for each, n in ((rnns, 1000), (accuracy, 1000), (accuracy, 10_000))
         )

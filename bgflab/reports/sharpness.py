@@ -13,7 +13,7 @@ from bgflab.plots.dots import dots_by_row, paired_dots
 from bgflab.plots.grids import slice_grid
 from bgflab.plots.style import LEVELS, task_label
 from bgflab.reports.base import Report
-from bgflab.reports.cells import CELL, LAST, in_fitted_cells, side_by_side, wins_among
+from bgflab.reports.cells import CELL, LAST, in_fitted_cells, shortest_runs, side_by_side, wins_among
 from bgflab.reports.verdicts import Claim, Verdicts, counted
 from bgflab.runs.store import Store
 from bgflab.studies import main_benchmark
@@ -74,7 +74,7 @@ class Sharpness(Report):
 
     def same_rate_table(self) -> pd.DataFrame:
         """The RNN on Missing Duplicate at the paper's settings, where both optimizers have one rate."""
-        table, rows = self._same_rate, {}
+        table, rows = shortest_runs(self._same_rate), {}
         for predictor, name in _PREDICTORS.items():
             medians = (
                 table.groupby("optimizer")[predictor].median().map("{:.2g}".format).add_prefix("median, ")
@@ -82,6 +82,12 @@ class Sharpness(Report):
             flatter = _flatter(table, predictor, ["seed"])
             rows[name] = {**medians.to_dict(), "BGF lower in": counted(flatter, "seeds")}
         return pd.DataFrame.from_dict(rows, orient="index")
+
+    def full_length_table(self) -> pd.DataFrame:
+        """Each of those RNNs that has the most steps."""
+        table = self._same_rate.query("steps == steps.max()").set_index(["optimizer", "seed"]).sort_index()
+        scores = table[list(_PREDICTORS)].rename(columns=_PREDICTORS).map("{:.2g}".format)
+        return scores.assign(**{"Test accuracy": table[LAST].map("{:.0%}".format)})
 
     @cached_property
     def _slices(self) -> pd.DataFrame:
@@ -154,7 +160,7 @@ class Sharpness(Report):
             claims.append(
                 Claim(f"BGF lowers {name}", published, counted(flatter, "fitted cells"), flatter, null=0.5)
             )
-        seeds = _flatter(self._same_rate, "lpf", ["seed"])
+        seeds = _flatter(shortest_runs(self._same_rate), "lpf", ["seed"])
         text = "BGF lowers LPF for the RNN on Missing Duplicate, at the paper's settings"
         claims.append(Claim(text, "Not given apart", counted(seeds, "seeds"), seeds, null=0.5))
         for measure, name in _MEASURES.items():

@@ -219,7 +219,7 @@ class TrainTestSplitting(Report):
         stored = self._parts["composition"]
         title = f"{_SINGLE_RUNS['composition']} at {self._scale} scale, one seed"
         history, headings = stored.labelled(stored.history, "optimizer"), ("Training facts", "Held-out facts")
-        return train_and_test_curves(history, self._chance("composition"), title, headings)
+        return train_and_test_curves([history], self._chance("composition"), title, headings)
 
     def composition_table(self) -> pd.DataFrame:
         """Each optimizer's phases, and its accuracy on each kind of fact at the last step."""

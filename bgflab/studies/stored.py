@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import pandas as pd
@@ -21,7 +20,7 @@ _SMOOTHED_OVER = 5
 class StoredRuns:
     """Raises a StoreError with the command that makes any missing runs.
 
-    `models` and `part` keep only those runs, and `shortest_only` those with the fewest steps.
+    `models` and `part` keep only those runs.
     """
 
     def __init__(
@@ -30,13 +29,9 @@ class StoredRuns:
         scale: str,
         store: StorePath,
         models: Sequence[str] = (),
-        shortest_only: bool = False,
         part: str | None = None,
     ) -> None:
         experiment = filtered(study.at(scale, part), models=models)
-        if shortest_only:
-            steps = min(spec.protocol.steps for spec in experiment.specs)
-            experiment = replace(experiment, specs=[s for s in experiment.specs if s.protocol.steps == steps])
         self.store, self.scale, self.measurements = store, experiment.scale, experiment.measurements
         only = f" --model {','.join(models)}" if models else ""
         self.command = (
@@ -53,12 +48,17 @@ class StoredRuns:
         return runs.load_history(self.store, self.run_ids)
 
     @cached_property
+    def records(self) -> pd.DataFrame:
+        """The rows of `runs.load`."""
+        return load_runs(self.store, self.run_ids)
+
+    @cached_property
     def table(self) -> pd.DataFrame:
-        """The rows of `runs.load`, with each task's `level` and `chance`, and `fitted` and `solved`.
+        """The `records`, with each task's `level` and `chance`, and `fitted` and `solved`.
 
         A run that diverged counts as guessing at its last step.
         """
-        table = load_runs(self.store, self.run_ids)
+        table = self.records.copy()
         table["level"] = [tasks.get(name).level for name in table["task"]]
         table["chance"] = [tasks.get(name).chance for name in table["task"]]
         for column in ("final_test_accuracy", "best_test_accuracy", "final_train_accuracy"):
@@ -82,7 +82,7 @@ class StoredRuns:
 
     def __repr__(self) -> str:
         """Seeds, sizes, cost, hardware and the command."""
-        table = self.table
+        table = self.records
         hours, hardware = table["wall_time"].sum() / 3600, "; ".join(sorted(set(table["hardware"])))
         lines = [f"{len(table)} runs at {self.scale} scale: {hours:.1f} hours of training on {hardware}"]
         for (width, batch, steps), group in table.groupby(["hidden_size", "batch_size", "steps"]):
