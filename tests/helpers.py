@@ -85,14 +85,15 @@ def results_in(path):
     return results
 
 
-def edited(source, target, change):
-    """A copy of a store's records, each passed through `change`."""
+def edited(source, target, change, sudoku=False):
+    """A copy of a store's records. Either Sudoku's or all the others are passed through `change`."""
     shutil.copytree(source / "runs", target / "runs")
     store = Store(target)
     for key in store.finished_ids():
         record = store.record(key)
-        change(record)
-        store.save_record(record)
+        if (record["settings"]["task"] == "sudoku") == sudoku:
+            change(record)
+            store.save_record(record)
     return target
 
 

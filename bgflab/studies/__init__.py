@@ -9,6 +9,7 @@ from bgflab.studies import (
     paper_size_rnn,
     quickstart,
     spurious_correlations,
+    sudoku_oodg,
     train_test_splitting,
 )
 from bgflab.studies.study import Study
@@ -22,6 +23,7 @@ for _module in (
     spurious_correlations,
     train_test_splitting,
     optimizer_comparisons,
+    sudoku_oodg,
 ):
     STUDIES.add(_module.STUDY.name, _module.STUDY)
 

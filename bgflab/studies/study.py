@@ -8,14 +8,16 @@ from bgflab._checks import InputError, fold, unknown
 from bgflab.models.registry import MODELS
 from bgflab.runs.measurement import Measurement
 from bgflab.runs.plan import Experiment
+from bgflab.sudoku.task import Sudoku
 from bgflab.tasks import get as get_task
+from bgflab.training.curriculum.spec import SUDOKU_MODEL
 from bgflab.training.grid import MAX_GRID_SIZE, describe_grid, meaningful_keys
 from bgflab.training.methods import METHODS
 from bgflab.training.spec import RunSpec
 
 
 class NoSuchRuns(InputError):
-    """A filter asks for a value that none of a study's runs has."""
+    """A scale or filter asks for a value that none of a study's runs has."""
 
 
 SCALES = ("smoke", "laptop", "paper")
@@ -44,7 +46,7 @@ class Study:
         if label not in (*SCALES, self.default_scale):
             raise unknown("scale", scale, SCALES)
         if label not in self.scales and list(self.scales) != [CUSTOM]:
-            raise InputError(f"{self.name} has no scale {label!r}, only {', '.join(self.scales)}")
+            raise NoSuchRuns(f"{self.name} has no scale {label!r}, only {', '.join(self.scales)}")
         chosen = self.scales.get(label) or self.scales[CUSTOM]
         if part:
             chosen = chosen.parts[part]
@@ -78,6 +80,8 @@ def filtered(
 ) -> Experiment:
     """Only the runs with these values. An empty filter keeps all, and a value that no run has is an error."""
     specs = [(spec, spec.settings) for spec in experiment.specs]
+    # No registry has Sudoku's task or model.
+    unregistered = (Sudoku.name, SUDOKU_MODEL.name)
     filters: list[tuple[str, Sequence[Any], Any]] = [
         ("task", tasks, lambda name: get_task(name).name),
         ("model", models, MODELS.canonical),
@@ -86,7 +90,7 @@ def filtered(
     ]
     for key, values, canonical in filters:
         present = dict.fromkeys(settings[key] for _, settings in specs)
-        spellings = {fold(str(value)): value for value in present}
+        spellings = {fold(str(value)): value for value in (*unregistered, *present)}
         wanted = [
             value if value in present else spellings.get(fold(str(value))) or canonical(value)
             for value in values

@@ -1,0 +1,77 @@
+"""What the Sudoku paper claims, beside our estimates."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from bgflab.analysis.curriculum import RELIABLE
+from bgflab.analysis.statistics import Estimate, mean_of, share_of
+from bgflab.reports.verdicts import Claim, counted
+from bgflab.studies.sudoku_oodg import BASELINE, EASIEST, HARDEST, WINNER, Variant
+
+MASTERED = 0.95
+"""Below this accuracy on what it was trained on, a run says nothing about generalisation."""
+
+
+def _runs_of(table: pd.DataFrame, variant: Variant, held_out: str) -> pd.DataFrame:
+    return table[(table["variant"] == str(variant)) & (table["held_out"] == held_out)]
+
+
+def effect(table: pd.DataFrame, switch: str, column: str, on: Any = True, off: Any = False) -> Estimate:
+    """In points, between runs that differ in this switch alone, over the seeds that all such pairs have."""
+    others = [name for name in (*Variant._fields, "held_out") if name != switch]
+    scores = table.set_index([switch, *others, "seed"])[column]
+    differences = (scores.loc[on] - scores.loc[off]).dropna().unstack("seed")
+    return mean_of(100 * differences.dropna(axis=1).mean())
+
+
+def _baseline_claims(ours: pd.DataFrame, paper: pd.DataFrame) -> Iterator[Claim]:
+    control = mean_of(_runs_of(ours, BASELINE, "nothing")["trained"])
+    yield Claim(
+        "The baseline masters the full distribution", "Near 100%", f"{control:.0%}", control, MASTERED
+    )
+    parts = (_runs_of(each, BASELINE, EASIEST) for each in (paper, ours))
+    theirs, gap = (mean_of(100 * (each["trained"] - each["final"])) for each in parts)
+    published = f"By {theirs.value:.0f} points (Table 2)"
+    yield Claim("It scores less on held-out digits", published, f"By {gap:.0f}", gap, claimed=theirs.value)
+
+
+def _switch_claims(ours: pd.DataFrame, paper: pd.DataFrame) -> Iterator[Claim]:
+    # Each is a claim, the runs that it is about, a switch, a measure, and whether the switch should raise it.
+    for text, where, switch, column, raises in (
+        ("Without SI, shared layers raise the peak", "not synaptic", "share_layers", "peak", True),
+        ("So do shared digits", "not synaptic", "share_digits", "peak", True),
+        ("So does a separate board", "not synaptic", "separate_board", "peak", True),
+        ("SI keeps the narrow model from learning", "not wide", "synaptic", "trained", False),
+        ("SI raises the wide models' final accuracy", "wide", "synaptic", "final", True),
+        ("With SI, shared digits and a separate board raise it", "synaptic", "both", "final", True),
+        (
+            "With SI, shared layers lower it on new rows",
+            f"synaptic and held_out == '{HARDEST}'",
+            "share_layers",
+            "final",
+            False,
+        ),
+    ):
+        parts = [each.query(f"optimizer == 'adam' and {where}") for each in (paper, ours)]
+        if switch == "both":
+            switch, parts = "share_digits", [each.assign(separate_board=False) for each in parts]
+        theirs, found = (effect(each, switch, column, raises, not raises) for each in parts)
+        published = f"By {theirs.value:.0f} points, between medians"
+        yield Claim(text, published, f"By {found:.0f} over {found.units} seeds", found, claimed=theirs.value)
+
+
+def claims(ours: pd.DataFrame, paper: pd.DataFrame) -> Iterator[Claim]:
+    """`paper` has a row of medians in place of each variant's seeds."""
+    yield from _baseline_claims(ours, paper)
+    yield from _switch_claims(ours, paper)
+    reliable = share_of(_runs_of(ours, WINNER, HARDEST)["final"] >= RELIABLE)
+    text = "The winner ends at 90% on new digits and rows"
+    yield Claim(text, "10 of 10 seeds (Table 3)", counted(reliable, "seeds"), reliable, null=0.5, claimed=1)
+    for text, where in (
+        ("BGF raises final accuracy without SI", "not synaptic"),
+        ("And with SI", "synaptic"),
+    ):
+        gain = effect(ours.query(where), "optimizer", "final", "bgf", "adam")
+        yield Claim(text, "Not tested", f"By {gain:.0f} over {gain.units} seeds", gain)
