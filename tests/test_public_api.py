@@ -55,6 +55,9 @@ USED_BY_NOTEBOOKS = {
     "studies.headline.success_counts": "results",
     "studies.headline.figure": "results curves scale",
     "analysis.measure_sharpness": "model task batches draws noise batch_size train_length seed",
+    "reports.SpuriousCorrelations.mean_table": "confound",
+    "reports.SpuriousCorrelations.cell_table": "confound",
+    "reports.SpuriousCorrelations.gain_table": "confound",
     "reports.TrainTestSplitting.band_table": "part",
     "reports.TrainTestSplitting.clearest_table": "count",
     "reports.Sharpness.level_table": "fitted_only",
@@ -62,6 +65,7 @@ USED_BY_NOTEBOOKS = {
     "reports.Sharpness.slice_table": "distance",
 }
 REPORTS = {
+    "SpuriousCorrelations": "mean_plot cue_plot length_plot solved_table speed_plot",
     "TrainTestSplitting": "phase_table solve_equation_plot benchmark_table clearest_plot control_plot "
     "control_table cue_plot cue_table filter_plot filter_table deep_lstm_plot composition_plot "
     "composition_table decoder_plot",
@@ -69,7 +73,7 @@ REPORTS = {
     "speed_table spread_table paper_size_plot paper_size_table",
     "OptimizerComparisons": "fit_map accuracy_map summary_table gain_plot seed_plot momentum_plot "
     "momentum_table",
-    "Sharpness": "paired_plot same_rate_table slice_plot prediction_plot prediction_table",
+    "Sharpness": "paired_plot same_rate_table full_length_table slice_plot prediction_plot prediction_table",
     "ExtremeLength": "missing_duplicate_plot missing_duplicate_table solved_plot holding_table partial_plot "
     "partial_table",
 }

@@ -10,7 +10,6 @@ from bgflab import reports, runs
 from bgflab.reports.cells import gains, in_fitted_cells
 from bgflab.reports.gallery import REPORTS
 from bgflab.reports.speed import head_starts, spreads
-from bgflab.reports.spurious import SpuriousCorrelations
 from bgflab.studies import paper_size_rnn
 from bgflab.studies.stored import StoredRuns
 
@@ -123,7 +122,7 @@ def test_the_papers_tables_give_the_figures_of_its_text(smoke_store):
     assert (decayed.mean(), decayed.max()) == pytest.approx((0.033, 0.468), abs=0.002)
 
 
-@pytest.mark.parametrize("kind", [*REPORTS, SpuriousCorrelations])
+@pytest.mark.parametrize("kind", REPORTS)
 def test_every_part_of_a_report_renders_from_runs_that_learned_nothing(kind, smoke_store):
     report = kind(smoke_store, "Smoke", PAPER)
     parts = {name: getattr(report, name)() for name in dir(kind) if not name.startswith("_")}

@@ -5,11 +5,13 @@ from bgflab.reports.lengths import ExtremeLength
 from bgflab.reports.optimizers import OptimizerComparisons
 from bgflab.reports.sharpness import Sharpness
 from bgflab.reports.splitting import TrainTestSplitting
+from bgflab.reports.spurious import SpuriousCorrelations
 
 __all__ = [
     "ExtremeLength",
     "MainBenchmark",
     "OptimizerComparisons",
     "Sharpness",
+    "SpuriousCorrelations",
     "TrainTestSplitting",
 ]

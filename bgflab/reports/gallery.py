@@ -6,13 +6,27 @@ from typing import TypeVar
 
 from matplotlib.figure import Figure
 
-from bgflab.reports import ExtremeLength, MainBenchmark, OptimizerComparisons, Sharpness, TrainTestSplitting
+from bgflab.reports import (
+    ExtremeLength,
+    MainBenchmark,
+    OptimizerComparisons,
+    Sharpness,
+    SpuriousCorrelations,
+    TrainTestSplitting,
+)
 from bgflab.runs import StoreError
 from bgflab.runs.tables import StorePath
 from bgflab.studies import headline, quickstart
 
 T = TypeVar("T")
-REPORTS = (TrainTestSplitting, MainBenchmark, OptimizerComparisons, Sharpness, ExtremeLength)
+REPORTS = (
+    SpuriousCorrelations,
+    TrainTestSplitting,
+    MainBenchmark,
+    OptimizerComparisons,
+    Sharpness,
+    ExtremeLength,
+)
 
 
 def _or_error(make: Callable[[], T]) -> T | StoreError:
