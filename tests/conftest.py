@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -23,7 +24,9 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def smoke_store(tmp_path_factory):
     """Every study at smoke scale. Tests only read it."""
-    path = tmp_path_factory.mktemp("smoke")
+    # Under pytest-xdist the processes share it, as two sweeps can.
+    base = tmp_path_factory.getbasetemp()
+    path = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "smoke"
     for name in studies.STUDIES.names():
         assert sweep_here(Plan(studies.find(name).at("smoke"), Store(path)))[1] == {}
     return path

@@ -32,6 +32,7 @@ def test_demo_reports_every_seed_and_saves_the_figure(cli, tmp_path):
     assert matplotlib.image.imread(tmp_path / "demo.png").std() > 0
 
 
+@pytest.mark.slow
 def test_figures_are_drawn_from_the_committed_store(cli, tmp_path):
     cli("figures", "--store", ROOT / "data/results", "--paper", ROOT / "data/paper", "--output", tmp_path)
     assert {file.name for file in tmp_path.iterdir()} == {file.name for file in (ROOT / "figures").iterdir()}

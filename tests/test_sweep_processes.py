@@ -209,6 +209,7 @@ def test_a_sweep_from_python_stores_the_rest_before_it_reports_a_failure(tmp_pat
     assert list(runs.load(tmp_path)["optimizer"]) == ["adam"]
 
 
+@pytest.mark.slow
 def test_dask_survives_a_killed_worker(arguments, undisturbed, tmp_path, tmp_path_factory):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
