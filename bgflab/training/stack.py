@@ -35,15 +35,18 @@ class Stack(ABC):
         self.weights = like.new_zeros(len(models), self.layout.width)
         self.gradients = torch.zeros_like(self.weights)
         self._gradient_views = list(self.layout.views(self.gradients).values())
+        self._homes = [
+            (model.get_parameter(name), view)
+            for model, row in zip(models, self.weights, strict=True)
+            for name, view in self.layout.views(row).items()
+        ]
         self.adopt_parameters()
 
     def adopt_parameters(self) -> None:
         """Move into `weights` any parameter that lives elsewhere, as it does after `p.data = ...`."""
-        for model, row in zip(self.models, self.weights, strict=True):
-            for name, view in self.layout.views(row).items():
-                parameter = model.get_parameter(name)
-                if parameter.data_ptr() != view.data_ptr():
-                    parameter.data = view.copy_(parameter.detach())
+        for parameter, view in self._homes:
+            if parameter.data_ptr() != view.data_ptr():
+                parameter.data = view.copy_(parameter.detach())
 
     def backward(self, batch: Batch, step: int, repeat: int = 0) -> Tensor:
         """Overwrite `gradients`. Returns each run's loss and accuracy: (2, runs).

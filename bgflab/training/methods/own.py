@@ -58,6 +58,7 @@ class OwnOptimizer(Updater):
         super().__init__(stack, specs)
         (spec,) = specs
         self._parameters = [stack.models[0].get_parameter(name) for name in stack.layout.shapes]
+        self._gradients = list(stack.layout.views(stack.gradients[0]).values())
         self.optimizer = _built(spec, list(self._parameters))
         self._takes_closure = bool(inspect.signature(self.optimizer.step).parameters)
         # The protocol clips after BGF's filter, so there the optimizer has to do it.
@@ -104,8 +105,7 @@ class OwnOptimizer(Updater):
         if not self._clips_itself:
             self.clip_gradients()
         # Copies, since optimizers may keep or overwrite what they are given.
-        views = self.stack.layout.views(self.stack.gradients[0]).values()
-        for parameter, view in zip(self._parameters, views, strict=True):
+        for parameter, view in zip(self._parameters, self._gradients, strict=True):
             parameter.grad = view.clone()
 
     @contextmanager
