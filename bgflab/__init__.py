@@ -5,11 +5,26 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from bgflab import models, optim, runs, sudoku, tasks
+    from bgflab.reports.comparison import Comparison, compare
     from bgflab.studies.api import sweep
     from bgflab.training import Run, evaluate, train, train_many
 
 __version__ = "0.1.0"
-__all__ = ["Run", "evaluate", "models", "optim", "runs", "sudoku", "sweep", "tasks", "train", "train_many"]
+__all__ = [
+    "Comparison",
+    "Run",
+    "compare",
+    "evaluate",
+    "models",
+    "optim",
+    "runs",
+    "sudoku",
+    "sweep",
+    "tasks",
+    "train",
+    "train_many",
+]
+_HOMES = {"Comparison": "reports.comparison", "compare": "reports.comparison", "sweep": "studies.api"}
 
 
 # Loaded on first use, so that `bgflab.optim` costs no more than importing torch.
@@ -17,7 +32,7 @@ def __getattr__(name: str) -> Any:
     if name in ("models", "optim", "runs", "sudoku", "tasks"):
         return import_module(f"bgflab.{name}")
     if name in __all__:
-        return getattr(import_module("bgflab.studies.api" if name == "sweep" else "bgflab.training"), name)
+        return getattr(import_module(f"bgflab.{_HOMES.get(name, 'training')}"), name)
     raise AttributeError(f"module 'bgflab' has no attribute {name!r}")
 
 

@@ -11,6 +11,9 @@ RELEASED = {
     "train": "task model optimizer device progress cuda_graphs",
     "train_many": "task model optimizer device progress cuda_graphs",
     "sweep": "task model optimizer store measure workers scheduler device progress cuda_graphs",
+    "compare": "task model optimizer store baselines scale lengths workers scheduler device progress "
+    "cuda_graphs",
+    "Comparison": "",
     "evaluate": "model lengths task examples seed",
     "Run": "",
     "tasks.names": "",
@@ -48,6 +51,10 @@ RELEASED = {
     "runs.StoreError": "",
 }
 USED_BY_NOTEBOOKS = {
+    "Comparison.learning_curves": "",
+    "Comparison.accuracy_by_length": "",
+    "Comparison.to_csv": "path",
+    "Comparison.to_latex": "path",
     "plots.learning_curves": "history chance title train_length test_length",
     "plots.accuracy_by_length": "table chance title train_length",
     "studies.headline.as_tables": "live",

@@ -45,8 +45,8 @@ def test_a_notebook_renders_another_store_at_another_scale(path, smoke_store):
     (setting,) = (cell for cell in notebook.cells if cell.source.startswith("STORE, SCALE = "))
     setting.source = re.sub("= .*", lambda _: f"= {str(smoke_store)!r}, 'smoke'", setting.source, count=1)
     NotebookClient(notebook, resources={"metadata": {"path": path.parent}}).execute()
-    last = [cell for cell in notebook.cells if cell.cell_type == "code"][-1]
-    assert "Ours, at smoke scale" in last.outputs[0].data["text/markdown"]
+    shown = str([cell.get("outputs") for cell in notebook.cells])
+    assert (" steps at smoke scale" if "your_own" in path.stem else "Ours, at smoke scale") in shown
 
 
 def test_the_other_benchmarks_run():

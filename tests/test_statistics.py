@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bgflab.analysis.statistics import Estimate, difference_of, mean_of, rank_correlation, share_of, verdict
+from bgflab.analysis.statistics import (
+    Estimate,
+    difference_of,
+    mean_of,
+    rank_correlation,
+    ranking,
+    share_of,
+    verdict,
+)
 
 
 def test_a_mean_of_differences_is_the_paired_t_test():
@@ -62,3 +70,16 @@ def test_rank_correlation_skips_gaps_and_needs_variation():
 )
 def test_the_verdict_rule(low, high, claimed, expected):
     assert verdict(Estimate((low + high) / 2, low, high, 5, math.nan), claimed=claimed) == expected
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5, 10])
+@pytest.mark.parametrize("is_all_or_nothing", [False, True])
+def test_identical_methods_are_rarely_called_different(seeds, is_all_or_nothing):
+    rng = np.random.default_rng(0)
+    scores = rng.normal(0.5, 0.01, (2, 400, seeds))
+    if is_all_or_nothing:
+        scores[rng.random(scores.shape) < 0.5] = 1
+    verdicts = [ranking(gains) for gains in scores[0] - scores[1]]
+    # Three standard errors above the nominal 5%.
+    assert np.isin(verdicts, ["better", "worse"]).mean() < 0.083
+    assert ranking(scores[0, 0] - scores[1, 0] + 9) == ("better" if seeds > 2 else "too few seeds")

@@ -69,6 +69,15 @@ def share_of(outcomes: ArrayLike) -> Estimate:
     return Estimate(test.statistic, low, high, len(flags), test.pvalue)
 
 
+def ranking(gains: ArrayLike) -> str:
+    """What a method's gains over another, one for each seed, say about it."""
+    gain = mean_of(gains)
+    # On two seeds, all-or-nothing outcomes would tell a method from itself one time in eight.
+    if gain.units < 3:
+        return "too few seeds"
+    return "better" if gain.low > 0 else "worse" if gain.high < 0 else "no clear difference"
+
+
 def rank_correlation(x: ArrayLike, y: ArrayLike) -> float:
     """Spearman's, over the pairs without a NaN. NaN if either side is constant."""
     pairs = np.array([x, y], dtype=float)

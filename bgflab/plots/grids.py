@@ -10,7 +10,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
-from bgflab.plots.style import GUIDE, MODELS, accuracy_axis, add_legend, looks, panel_grid, tidy
+from bgflab.plots.curves import length_headings
+from bgflab.plots.style import GUIDE, MODELS, accuracy_axis, add_legend, as_text, looks, panel_grid, tidy
 
 
 def _draw_runs(axes: Axes, table: pd.DataFrame, x: str, y: str, widen_adam: bool = False) -> None:
@@ -32,7 +33,7 @@ def length_grid(table: pd.DataFrame, title: str, columns: int) -> Figure:
     """Accuracy against length, with a panel for each value of the column `panel`."""
     panels = list(table.groupby("panel", sort=False))
     title = title if panels else f"{title}\nThere are none."
-    figure, grid = panel_grid(len(panels), columns, title, row_height=0.7 + 5.5 / columns, margin=1.1)
+    figure, grid = panel_grid(len(panels), columns, title, row_height=0.7 + 5.5 / max(2, columns), margin=1.1)
     for place, (axes, (heading, part)) in enumerate(zip(grid, panels, strict=True)):
         axes.set_xscale("log")
         # Wider lines below keep Adam visible where both are at 100%.
@@ -41,7 +42,7 @@ def length_grid(table: pd.DataFrame, title: str, columns: int) -> Figure:
         axes.axvspan(
             table["length"].min(), part["train_length"].iloc[0], color=GUIDE, alpha=0.12, linewidth=0
         )
-        axes.set_title(textwrap.fill(str(heading), 28), fontsize=9.5)
+        axes.set_title(as_text(textwrap.fill(str(heading), 28)), fontsize=9.5)
         axes.set_xlim(table["length"].min(), table["length"].max())
         axes.set_ylim(min(table["chance"].min(), table["accuracy"].min()) - 0.04, 1.04)
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
@@ -54,6 +55,24 @@ def length_grid(table: pd.DataFrame, title: str, columns: int) -> Figure:
         Patch(color=GUIDE, alpha=0.12, linewidth=0, label="training lengths"),
     ]
     add_legend(figure, looks(table["optimizer"]), keys)
+    return figure
+
+
+def curve_grid(table: pd.DataFrame, title: str) -> Figure:
+    """Training and test accuracy against step, with a row for each value of the column `panel`."""
+    panels = list(table.groupby("panel", sort=False))
+    figure, grid = panel_grid(2 * len(panels), 2, title, row_height=2.8, margin=1.1)
+    for left, right, (name, part) in zip(grid[::2], grid[1::2], panels, strict=True):
+        first = part.iloc[0]
+        headings = length_headings(first["train_length"], first["test_length"])
+        for axes, column, heading in zip((left, right), ("train", "test"), headings, strict=True):
+            _draw_runs(axes, part, "step", f"{column}_accuracy", widen_adam=True)
+            accuracy_axis(axes, first["chance"])
+            axes.set_title(as_text(f"{name}\n{heading}"), fontsize=9.5)
+    for axes in grid[-2:]:
+        axes.set_xlabel("training step", fontsize=9)
+        axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    add_legend(figure, looks(table["optimizer"]), [_unfitted_key()])
     return figure
 
 

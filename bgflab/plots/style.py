@@ -24,7 +24,7 @@ METHODS = {
     "swad": ("SWAD", "#B8A900"),
     "lpf_sgd": ("LPF-SGD", "#000000"),
 }
-_SPARE_COLOURS = ("#332288", "#882255", "#117733", "#999999")
+_SPARE_COLOURS = ("#882255", "#44AA99", "#332288", "#999933", "#999999", "#117733", "#AA4499", "#CC6677")
 GUIDE = "#666666"
 
 # The benchmark's models and levels, in the paper's order.

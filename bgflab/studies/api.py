@@ -36,11 +36,34 @@ def sweep(
     """
     specs = describe_grid(task=task, model=model, optimizer=optimizer, **settings)
     experiment = Experiment(specs, measurements_from(measure))
-    placement = Placement.checked(specs, str(device), workers, scheduler, cuda_graphs)
+    run_ids = carry_out(
+        experiment,
+        store,
+        workers=workers,
+        scheduler=scheduler,
+        device=device,
+        progress=progress,
+        cuda_graphs=cuda_graphs,
+    )
+    return load_runs(store, run_ids)
+
+
+def carry_out(
+    experiment: Experiment,
+    store: StorePath,
+    *,
+    workers: int | None,
+    scheduler: str | None,
+    device: str | torch.device,
+    progress: bool,
+    cuda_graphs: bool,
+) -> list[str]:
+    """Returns the runs' ids."""
+    placement = Placement.checked(experiment.specs, str(device), workers, scheduler, cuda_graphs)
     plan = Plan(experiment, Store(store), placement.device.type)
     running = Sweep(plan, str(device), cuda_graphs=cuda_graphs)
     running.run(placement.start_workers(), progress)
     for key, error in running.failures.items():
         count = f"{len(running.failures)} of {len(plan.run_ids)} runs failed"
         raise RuntimeError(f"{count}, and the others are stored. {plan.specs[key]}:\n{error}")
-    return load_runs(store, plan.run_ids)
+    return plan.run_ids

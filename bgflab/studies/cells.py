@@ -38,7 +38,9 @@ def paper_cell(task: str, model: str, optimizer: str) -> dict[str, Any]:
 
 
 def laptop_cell(task: str, model: str, optimizer: str) -> dict[str, Any]:
-    rate = LAPTOP_RATES[model][_VARIANTS.get(optimizer, optimizer)]
+    """An optimizer that the pilot did not try on this model takes Adam's rate."""
+    rates = LAPTOP_RATES[model]
+    rate = rates.get(_VARIANTS.get(optimizer, optimizer), rates["adam"])
     cell = {"task": task, "model": model, "optimizer": optimizer, "seed": SEEDS, "lr": rate, "batch_size": 32}
     if model in RECURRENT:
         return cell | {"hidden_size": 64, "steps": 10_000}

@@ -7,6 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from bgflab import runs, tasks
+from bgflab.runs.measurement import Measurement
 from bgflab.runs.plan import Plan
 from bgflab.runs.store import Store
 from bgflab.runs.tables import StorePath, load_runs
@@ -15,6 +16,25 @@ from bgflab.studies.study import Study, filtered
 SOLVED = 0.9
 FITTED = 0.9
 _SMOOTHED_OVER = 5
+
+
+def judged(records: pd.DataFrame, history: pd.DataFrame) -> pd.DataFrame:
+    """With `fitted` and `solved`. A run that diverged counts as guessing, by the column `chance`."""
+    table = records.copy()
+    for column in ("final_test_accuracy", "best_test_accuracy", "final_train_accuracy"):
+        table[column] = table[column].fillna(table["chance"])
+    # The last step alone would call a run unfitted that fitted and then had a loss spike.
+    smoothed = history.groupby("run_id")["train_accuracy"].rolling(_SMOOTHED_OVER).mean()
+    peak = table["run_id"].map(smoothed.groupby("run_id").max())
+    table["fitted"] = (table["final_train_accuracy"] >= FITTED) | (peak >= FITTED)
+    table["solved"] = table["final_test_accuracy"] >= SOLVED
+    return table
+
+
+def measured(store: StorePath, measurement: Measurement, run_ids: Sequence[str]) -> pd.DataFrame:
+    """With this measurement's own options, whatever else the store has under its name."""
+    rows = runs.load_measurement(store, measurement.name, run_ids)
+    return rows[rows["options"] == measurement.key.partition(" ")[2]].drop(columns="options")
 
 
 class StoredRuns:
@@ -54,31 +74,18 @@ class StoredRuns:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """The `records`, with each task's `level` and `chance`, and `fitted` and `solved`.
-
-        A run that diverged counts as guessing at its last step.
-        """
-        table = self.records.copy()
-        table["level"] = [tasks.get(name).level for name in table["task"]]
-        table["chance"] = [tasks.get(name).chance for name in table["task"]]
-        for column in ("final_test_accuracy", "best_test_accuracy", "final_train_accuracy"):
-            table[column] = table[column].fillna(table["chance"])
-        # The last step alone would call a run unfitted that fitted and then had a loss spike.
-        smoothed = self.history.groupby("run_id")["train_accuracy"].rolling(_SMOOTHED_OVER).mean()
-        peak = table["run_id"].map(smoothed.groupby("run_id").max())
-        table["fitted"] = (table["final_train_accuracy"] >= FITTED) | (peak >= FITTED)
-        table["solved"] = table["final_test_accuracy"] >= SOLVED
-        return table
+        """The `records`, `judged`, with each task's `level`."""
+        found = [tasks.get(name) for name in self.records["task"]]
+        table = self.records.assign(level=[task.level for task in found])
+        return judged(table.assign(chance=[task.chance for task in found]), self.history)
 
     def labelled(self, rows: pd.DataFrame, *columns: str) -> pd.DataFrame:
         """`rows`, with these columns of their runs."""
         return self.table[["run_id", *columns]].merge(rows)
 
     def measurement(self, name: str) -> pd.DataFrame:
-        """With the study's own options, whatever else the store has under this name."""
-        (key,) = (each.key for each in self.measurements if each.name == name)
-        rows = runs.load_measurement(self.store, name, self.run_ids)
-        return rows[rows["options"] == key.partition(" ")[2]].drop(columns="options")
+        (wanted,) = (each for each in self.measurements if each.name == name)
+        return measured(self.store, wanted, self.run_ids)
 
     def __repr__(self) -> str:
         """Seeds, sizes, cost, hardware and the command."""

@@ -31,10 +31,11 @@ def describe(**settings: Any) -> RunSpec:
 
 def describe_grid(**settings: Any) -> list[RunSpec]:
     """Every combination of the settings given as lists. A setting applies wherever it has a meaning."""
-    return _specs({name: _axis(name, value) for name, value in settings.items()})
+    return _specs({name: axis(name, value) for name, value in settings.items()})
 
 
-def _axis(name: str, value: Any) -> Sequence[Any]:
+def axis(name: str, value: Any) -> Sequence[Any]:
+    """The values that a setting stands for."""
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if not isinstance(value, list | range):
@@ -116,16 +117,16 @@ def _protocols(axes: Axes) -> list[Protocol]:
 
 def meaningful_keys(settings: Mapping[str, Any]) -> set[str]:
     """Those of a grid's settings that apply to at least one of its runs."""
-    models = _axis("model", settings.get("model"))
-    methods = _axis("optimizer", settings.get("optimizer", DEFAULT_OPTIMIZER))
+    models = axis("model", settings.get("model"))
+    methods = axis("optimizer", settings.get("optimizer", DEFAULT_OPTIMIZER))
     owners: list[tuple[Component, str]] = [(find_method(each), "optimizer") for each in methods]
-    if _is_sudoku(_axis("task", settings.get("task"))):
+    if _is_sudoku(axis("task", settings.get("task"))):
         owners.append((curriculum.SUDOKU_MODEL, "model"))
         general = {*_PARTS, *curriculum.SETTINGS}
     else:
         owners += [(find_architecture(each), "model") for each in models]
         general = set(_GENERAL_KEYS)
-    if not any(_axis("confound", settings.get("confound"))):
+    if not any(axis("confound", settings.get("confound"))):
         general.discard("confound_rate")
     return {key for key in settings if key in general or any(_option_name(*owner, key) for owner in owners)}
 

@@ -1,0 +1,199 @@
+"""`bgflab.compare`: any methods side by side, under the benchmark's seeds and budget."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from matplotlib.figure import Figure
+
+from bgflab._checks import InputError
+from bgflab.analysis.lengths import AccuracyByLength
+from bgflab.analysis.statistics import mean_of, ranking
+from bgflab.plots.grids import curve_grid, length_grid
+from bgflab.reports.export import as_csv, as_latex
+from bgflab.runs.files import StoreError, write_bytes
+from bgflab.runs.plan import Experiment, Plan
+from bgflab.runs.store import Store
+from bgflab.runs.tables import StorePath, load_history, load_runs
+from bgflab.studies import main_benchmark
+from bgflab.studies.api import carry_out
+from bgflab.studies.matching import matched_specs, names_of
+from bgflab.studies.stored import judged, measured
+
+_PARTS = ["task", "model", "optimizer"]
+
+
+def _scores(runs: pd.DataFrame, reference: pd.DataFrame | None) -> dict[str, Any]:
+    accuracy, gains, verdict = mean_of(runs["final_test_accuracy"]), pd.Series(dtype=float), "reference"
+    if reference is not None:
+        gains = runs["final_test_accuracy"] - reference["final_test_accuracy"]
+        verdict = ranking(gains) if runs["fitted"].any() or reference["fitted"].any() else "unfitted"
+    gain = mean_of(gains)
+    return {
+        "seeds": len(runs),
+        **{name: int(runs[name].sum()) for name in ("diverged", "fitted", "solved")},
+        "accuracy": accuracy.value,
+        "accuracy_low": max(accuracy.low, 0),
+        "accuracy_high": min(accuracy.high, 1),
+        "best_accuracy": runs["best_test_accuracy"].mean(),
+        "gain": gain.value,
+        "gain_low": gain.low,
+        "gain_high": gain.high,
+        "verdict": verdict,
+    }
+
+
+def _in_percent(value: float, low: float = math.nan, high: float = math.nan, sign: str = "") -> str:
+    text, start, end = (f"{100 * each:{sign}.1f}".replace("-", "−") for each in (value, low, high))
+    return "" if math.isnan(value) else text if math.isnan(low) else f"{text} ({start} to {end})"
+
+
+class Comparison:
+    """What `compare` returns. `runs` has a row for each run, and `table` one for each method on each task."""
+
+    def __init__(self, runs: pd.DataFrame, history: pd.DataFrame, lengths: pd.DataFrame, scale: str) -> None:
+        self.runs, self._history, self._lengths, self._scale = runs, history, lengths, scale
+        is_of_models = runs["optimizer"].nunique() == 1 and runs["model"].nunique() > 1
+        self._method = "model" if is_of_models else "optimizer"
+        self._cell = [part for part in _PARTS if part != self._method]
+        rows = []
+        for _, cell in runs.set_index("seed").groupby(self._cell, sort=False):
+            methods = [each for _, each in cell.groupby(self._method, sort=False)]
+            for place, each in enumerate(methods):
+                rows.append(dict(each[_PARTS].iloc[0]) | _scores(each, methods[0] if place else None))
+        self.table = pd.DataFrame(rows)
+
+    def learning_curves(self) -> Figure:
+        """Training and test accuracy, with a line for each run."""
+        return curve_grid(self._to_draw(self._history), f"At {self._scale} scale, one line per seed.")
+
+    def accuracy_by_length(self) -> Figure:
+        """Of the last step's models, with a line for each run that did not diverge."""
+        title = f"The final models at {self._scale} scale, one line per seed."
+        return length_grid(self._to_draw(self._lengths), title, min(4, self.runs.groupby(self._cell).ngroups))
+
+    def to_csv(self, path: StorePath | None = None) -> str:
+        """`table` as text, which also goes to `path` if there is one."""
+        return _written(as_csv(self.table), path)
+
+    def to_latex(self, path: StorePath | None = None) -> str:
+        """The table as it is shown, in a `tabular`, which also goes to `path` if there is one."""
+        return _written(as_latex(self._shown()), path)
+
+    def _to_draw(self, rows: pd.DataFrame) -> pd.DataFrame:
+        runs = self.runs[["run_id", "fitted", "chance", "train_length", "test_length"]]
+        panels = self.runs[self._cell].agg(", ".join, axis=1)
+        return runs.assign(panel=panels, optimizer=self.runs[self._method]).merge(rows)
+
+    def _shown(self) -> pd.DataFrame:
+        rows = [
+            {
+                **{part: row[part] for part in _PARTS},
+                **{name: f"{row[name]} of {row['seeds']}" for name in ("diverged", "fitted", "solved")},
+                "last step, %": _in_percent(row["accuracy"], row["accuracy_low"], row["accuracy_high"]),
+                "best step, %": _in_percent(row["best_accuracy"]),
+                "gain, points": _in_percent(row["gain"], row["gain_low"], row["gain_high"], "+"),
+                "verdict": row["verdict"],
+            }
+            for row in self.table.to_dict("records")
+        ]
+        return pd.DataFrame(rows).drop(columns=[] if self.table["diverged"].any() else "diverged")
+
+    def _caption(self) -> str:
+        steps = " or ".join(f"{each:,}" for each in self.runs["steps"].unique())
+        stored = f"{self.runs['is_baseline'].sum()} of {len(self.runs)} runs are stored baselines"
+        return f"Test accuracy after {steps} steps at {self._scale} scale, with 95% intervals. {stored}."
+
+    def __repr__(self) -> str:
+        return f"{self._shown().to_string(index=False)}\n{self._caption()}"
+
+    def _repr_html_(self) -> str:
+        # These classes keep Jupyter from reading a dollar sign in a name as mathematics.
+        table = self._shown().to_html(index=False, classes="tex2jax_ignore mathjax_ignore")
+        return f"{table}<p>{self._caption()}</p>"
+
+
+def _written(text: str, path: StorePath | None) -> str:
+    if path is not None:
+        write_bytes(Path(path).expanduser(), text.encode())
+    return text
+
+
+def _named_runs(plan: Plan, settings: dict[str, Any]) -> pd.DataFrame:
+    """In the order in which the methods were given."""
+    table = pd.DataFrame(
+        {
+            "run_id": key,
+            **dict(names_of(spec, settings)),
+            "seed": spec.protocol.seed,
+            "chance": spec.task.chance,
+        }
+        for key, spec in plan.specs.items()
+    )
+    for _, row in table[table.duplicated([*_PARTS, "seed"])].iterrows():
+        name = ", ".join(row[_PARTS])
+        raise InputError(f"two runs are both {name}; give each task, model and optimizer a name of its own")
+    return table
+
+
+def compare(
+    task: Any,
+    model: Any,
+    optimizer: Any,
+    *,
+    store: StorePath,
+    baselines: StorePath | None = None,
+    scale: str = "laptop",
+    lengths: Sequence[int] | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    device: str | torch.device = "auto",
+    progress: bool = True,
+    cuda_graphs: bool = False,
+    **settings: Any,
+) -> Comparison:
+    """Like `sweep`, but with the main benchmark's seeds, steps, sizes and rates at `scale` as defaults.
+
+    Each optimizer is held against the first; or each model, if there is only one optimizer. Your own models
+    and optimizers keep their own defaults. A setting applies to every method that takes it.
+
+    Runs that the store `baselines` has are read from there, and the others are trained into `store`.
+    `lengths` are those to score the final models at, in place of the benchmark's.
+    """
+    benchmark = main_benchmark.STUDY.at(scale)
+    settings |= {"task": task, "model": model, "optimizer": optimizer}
+    by_length = benchmark.measurements[0]
+    if lengths is not None:
+        by_length = AccuracyByLength.checked({"lengths": lengths}, "compare")
+    experiment = Experiment(matched_specs(benchmark.scale, settings), (by_length,), scale=benchmark.scale)
+    plan = Plan(experiment, Store(store if baselines is None else baselines))
+    if baselines is not None and not plan.store.finished_ids():
+        raise StoreError(f"there are no stored baselines at {plan.store.root}")
+    names = _named_runs(plan, settings)
+    names["is_baseline"] = [baselines is not None and plan.status(key) == "done" for key in names["run_id"]]
+    if missing := [plan.specs[key] for key in names["run_id"][~names["is_baseline"]]]:
+        carry_out(
+            replace(experiment, specs=missing),
+            store,
+            workers=workers,
+            scheduler=scheduler,
+            device=device,
+            progress=progress,
+            cuda_graphs=cuda_graphs,
+        )
+
+    records, curves, scores = [], [], []
+    for is_baseline, part in names.groupby("is_baseline"):
+        source, run_ids = plan.store.root if is_baseline else store, list(part["run_id"])
+        records.append(load_runs(source, run_ids))
+        curves.append(load_history(source, run_ids))
+        if not records[-1]["diverged"].all():
+            scores.append(measured(source, by_length, run_ids))
+    history = pd.concat(curves, ignore_index=True)
+    runs = judged(names.merge(pd.concat(records).drop(columns=[*_PARTS, "seed"]), on="run_id"), history)
+    no_scores = pd.DataFrame(columns=["run_id", "length", "accuracy"])
+    return Comparison(runs, history, pd.concat(scores or [no_scores]), benchmark.scale)

@@ -1,0 +1,175 @@
+import csv
+import functools
+import io
+import math
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import pytest
+import torch
+from helpers import ON_CPU, ROOT, InProcess, edited, files_in
+from own_parts import GRU, LastToken
+
+import bgflab
+from bgflab import studies, tasks
+from bgflab.reports.export import as_csv, as_latex
+from bgflab.runs.identity import run_id
+from bgflab.runs.workers import Placement
+from bgflab.studies.cells import RECURRENT, TRANSFORMERS
+from bgflab.studies.matching import matched_specs
+
+STORED = ROOT / "data/results"
+BOTH = ["adam", "bgf"]
+
+
+@pytest.fixture
+def workers(monkeypatch):
+    here = InProcess()
+    monkeypatch.setattr(Placement, "start_workers", lambda _: here)
+    return here
+
+
+@pytest.fixture
+def compare(workers, tmp_path):
+    return functools.partial(bgflab.compare, store=tmp_path / "mine", scale="smoke", **ON_CPU)
+
+
+def settings_of(scale, task, model, optimizer, **settings):
+    specs = matched_specs(scale, {"task": task, "model": model, "optimizer": optimizer} | settings)
+    return pd.DataFrame(spec.settings for spec in specs)
+
+
+@pytest.mark.parametrize("scale", ["smoke", "laptop", "paper"])
+def test_built_in_methods_get_exactly_the_benchmarks_runs(scale):
+    grids = [{"task": tasks.names(), "model": each, "optimizer": BOTH} for each in (RECURRENT, TRANSFORMERS)]
+    ours = {run_id(spec) for grid in grids for spec in matched_specs(scale, grid)}
+    assert ours == set(map(run_id, studies.find("main_benchmark").at(scale).specs))
+
+
+def test_own_parts_get_the_budget_and_keep_their_defaults():
+    table = settings_of("laptop", LastToken, ["rnn", GRU], ["adam", torch.optim.RMSprop])
+    assert table[["steps", "batch_size"]].drop_duplicates().to_numpy().tolist() == [[10_000, 32]]
+    assert table["seed"].tolist() == [0, 1, 2] * 4
+    assert table["lr"].fillna(0).tolist()[::3] == [3e-3, 0, 3e-3, 0]
+    assert table["hidden_size"].fillna(0).tolist()[::3] == [64, 64, 0, 0]
+
+
+def test_the_first_model_sets_the_budget_and_given_settings_override():
+    table = settings_of("laptop", "PC", ["transformer_rotary", "lstm"], "sam", seed=7, num_layers=1)
+    found = table[["steps", "seed", "hidden_size", "lr"]].to_numpy().tolist()
+    assert found == [[3_000, 7, 32, 1e-3], [3_000, 7, 64, 1e-2]]
+    assert table["num_layers"][0] == 1
+    assert set(settings_of("laptop", "PC", "rnn", BOTH, lr=0.5)["lr"]) == {0.5}
+
+
+def test_stored_baselines_are_read_and_never_trained(compare, workers, tmp_path):
+    found = compare("MD", ["rnn", "tape_rnn"], BOTH, baselines=STORED, scale="laptop")
+    assert found.table["solved"].tolist() == [3, 3, 0, 3]
+    assert found.table["verdict"].tolist()[::2] == ["reference"] * 2
+    assert "12 of 12 runs are stored baselines" in repr(found)
+    assert not workers.jobs
+    assert not (tmp_path / "mine").exists()
+
+
+def test_only_what_is_new_is_trained_and_only_once(compare, workers, smoke_store, tmp_path):
+    before = files_in(smoke_store)
+    for _ in range(2):
+        found = compare("PC", "rnn", ["bgf", torch.optim.SGD, "adam"], baselines=smoke_store)
+    assert found.table["optimizer"].tolist() == ["bgf", "torch.optim.sgd:SGD", "adam"]
+    assert found.runs["is_baseline"].tolist() == [True, False, True]
+    assert len(workers.jobs) == len(bgflab.runs.load(tmp_path / "mine")) == 1
+    assert files_in(smoke_store) == before
+    assert not compare("PC", "rnn", BOTH, baselines=smoke_store, steps=9).runs["is_baseline"].any()
+
+
+def test_varied_settings_name_the_rows(compare):
+    table = compare("PC", "rnn", BOTH, balance=[0.1, 0.3], steps=[2, 3], hidden_size=[16]).table
+    assert table["optimizer"].tolist() == ["adam", "bgf, balance=0.1", "bgf, balance=0.3"] * 2
+    assert table["task"].tolist() == ["parity_check, steps=2"] * 3 + ["parity_check, steps=3"] * 3
+    assert set(table["model"]) == {"rnn"}
+    assert table["gain"].isna().tolist() == [True, False, False] * 2
+
+
+def test_with_one_optimizer_the_models_are_compared(compare):
+    found = compare(LastToken, ["lstm", GRU], "adam", lengths=[3, 12])
+    assert found.table["gain"][1] == pytest.approx(found.table["accuracy"].diff()[1])
+    figure = found.accuracy_by_length()
+    plt.close(figure)
+    assert [list(line.get_xdata()) for line in figure.axes[0].lines[:2]] == [[3, 12]] * 2
+
+
+@pytest.mark.parametrize(
+    ("scores", "fit", "verdict", "gain"),
+    [
+        ([0.7, 0.8, 0.9], 1, "better", "+20.0 (+20.0 to +20.0)"),
+        ([0.6, 0.8, 1.0], 1, "no clear difference", "+20.0 (−4.8 to +44.8)"),
+        ([0.2, 0.31, 0.42], 1, "worse", "−29.0 (−31.5 to −26.5)"),
+        ([0.7, 0.8, 0.9], 0.5, "unfitted", "+20.0 (+20.0 to +20.0)"),
+    ],
+)
+def test_gains_are_paired_by_seed(scores, fit, verdict, gain, compare, tmp_path):
+    def change(record):
+        own = scores if record["settings"]["optimizer"] == "bgf" else [0.5, 0.6, 0.7]
+        score = own[record["settings"]["seed"]]
+        record["summary"] |= {"final_test_accuracy": score, "final_train_accuracy": fit}
+
+    compare("PC", "rnn", BOTH, seed=range(3))
+    found = compare(
+        "PC", "rnn", BOTH, seed=[2, 0, 1], store=edited(tmp_path / "mine", tmp_path / "e", change)
+    )
+    assert found.table["verdict"].tolist() == ["reference", verdict]
+    assert gain in repr(found)
+    assert "60.0 (35.2 to 84.8)" in repr(found)
+
+
+@pytest.mark.parametrize("others", [[], ["adam"]])
+def test_a_diverged_run_counts_as_guessing(others, compare):
+    found = compare("CN", "rnn", [*others, functools.partial(torch.optim.SGD, lr=math.inf)])
+    assert found.table.iloc[-1][["diverged", "accuracy"]].tolist() == [1, 0.2]
+    assert "diverged" in repr(found)
+    for figure in (found.learning_curves(), found.accuracy_by_length()):
+        figure.draw_without_rendering()
+        plt.close(figure)
+
+
+def test_a_users_name_stays_text_everywhere(compare, tmp_path):
+    class Odd(LastToken):
+        name = '=1+1, "<b>" $\\frac{$ 5%'
+
+    found = compare(Odd, "rnn", BOTH)
+    path = tmp_path / "new folder" / "table.csv"
+    assert found.to_csv(path) == path.read_bytes().decode()
+    assert pd.read_csv(path)["task"].tolist() == ["'" + Odd.name] * 2
+    assert pd.read_csv(path)["accuracy"].tolist() == pytest.approx(found.table["accuracy"].tolist())
+    assert r"\$\textbackslash{}frac\{\$ 5\% & rnn & bgf" in found.to_latex()
+    assert "<b>" not in found._repr_html_()
+    for figure in (found.learning_curves(), found.accuracy_by_length()):
+        figure.draw_without_rendering()
+        plt.close(figure)
+
+
+def test_exports_keep_numbers_and_disarm_text():
+    texts = ["-x", " @x", "a,b\nc", "a\r=b", "x-1"]
+    rows = list(csv.reader(io.StringIO(as_csv(pd.DataFrame({"text": texts, "gain": -0.5})), newline="")))
+    assert rows[1:] == [[text, "-0.5"] for text in ("'-x", "' @x", *texts[2:])]
+    lines = as_latex(pd.DataFrame({"a_b": ["[1]\n\n&", "*~^"]})).splitlines()
+    assert lines[2] == r"a\_b \\"
+    assert lines[4:6] == [r"{[}1] \& \\", r"{*}\textasciitilde{}\textasciicircum{} \\"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"task": "sudoku", "model": None}, "bgflab.sweep"),
+        ({"scale": "labtop"}, "did you mean 'laptop'"),
+        ({"hiden_size": 8}, "did you mean 'hidden_size'"),
+        ({"optimizer": []}, "optimizer is an empty list"),
+        ({"lengths": [0]}, "lengths"),
+        ({"baselines": "nowhere"}, "no stored baselines at nowhere"),
+        ({"optimizer": [lambda p: torch.optim.SGD(p), lambda p: torch.optim.Adam(p)]}, "a name of its own"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(arguments, message, compare, tmp_path):
+    with pytest.raises((ValueError, bgflab.runs.StoreError), match=message):
+        compare(**{"task": "PC", "model": "rnn", "optimizer": BOTH} | arguments)
+    assert not (tmp_path / "mine").exists()
