@@ -16,7 +16,7 @@ from bgflab.reports.export import as_csv, as_latex
 from bgflab.runs.identity import run_id
 from bgflab.runs.workers import Placement
 from bgflab.studies.cells import RECURRENT, TRANSFORMERS
-from bgflab.studies.matching import matched_specs
+from bgflab.studies.matching import matched
 
 STORED = ROOT / "data/results"
 BOTH = ["adam", "bgf"]
@@ -35,14 +35,14 @@ def compare(workers, tmp_path):
 
 
 def settings_of(scale, task, model, optimizer, **settings):
-    specs = matched_specs(scale, {"task": task, "model": model, "optimizer": optimizer} | settings)
-    return pd.DataFrame(spec.settings for spec in specs)
+    return pd.DataFrame(spec.settings for spec, _ in matched(scale, task, model, optimizer, settings).runs)
 
 
 @pytest.mark.parametrize("scale", ["smoke", "laptop", "paper"])
 def test_built_in_methods_get_exactly_the_benchmarks_runs(scale):
-    grids = [{"task": tasks.names(), "model": each, "optimizer": BOTH} for each in (RECURRENT, TRANSFORMERS)]
-    ours = {run_id(spec) for grid in grids for spec in matched_specs(scale, grid)}
+    ours = {
+        run_id(spec) for spec, _ in matched(scale, tasks.names(), RECURRENT + TRANSFORMERS, BOTH, {}).runs
+    }
     assert ours == set(map(run_id, studies.find("main_benchmark").at(scale).specs))
 
 
@@ -59,6 +59,7 @@ def test_the_first_model_sets_the_budget_and_given_settings_override():
     found = table[["steps", "seed", "hidden_size", "lr"]].to_numpy().tolist()
     assert found == [[3_000, 7, 32, 1e-3], [3_000, 7, 64, 1e-2]]
     assert table["num_layers"][0] == 1
+    assert set(settings_of("laptop", "PC", "transformer_alibi", BOTH, hidden_size=20)["num_heads"]) == {4}
     assert set(settings_of("laptop", "PC", "rnn", BOTH, lr=0.5)["lr"]) == {0.5}
 
 
@@ -86,12 +87,53 @@ def test_varied_settings_name_the_rows(compare):
     table = compare("PC", "rnn", BOTH, balance=[0.1, 0.3], steps=[2, 3], hidden_size=[16]).table
     assert table["optimizer"].tolist() == ["adam", "bgf, balance=0.1", "bgf, balance=0.3"] * 2
     assert table["task"].tolist() == ["parity_check, steps=2"] * 3 + ["parity_check, steps=3"] * 3
-    assert set(table["model"]) == {"rnn"}
+    assert set(table["model"]) == {"rnn, hidden_size=16"}
     assert table["gain"].isna().tolist() == [True, False, False] * 2
 
 
+def test_a_method_can_have_its_own_settings_and_label(compare):
+    found = compare("PC", "rnn", [("adam", {"lr": 0.1}), "bgf"], lr=0.2)
+    assert found.table["optimizer"].tolist() == ["adam, lr=0.1", "bgf, lr=0.2"]
+    assert found.runs["lr"].tolist() == [0.1, 0.2]
+    found = compare("PC", "rnn", {"A": ("adam", {"lr": 0.1}), "B": ("adam", {"lr": [0.1, 0.2]})})
+    assert found.table["optimizer"].tolist() == ["A", "B, lr=0.1", "B, lr=0.2"]
+    assert found.table["gain"][1] == 0
+
+
+def test_models_are_compared_at_each_rate_and_sizes_with_each_other(compare):
+    table = compare("PC", ["rnn", "lstm"], "adam", lr=[0.1, 0.2]).table
+    assert table["model"][table["verdict"] == "reference"].tolist() == ["rnn", "rnn"]
+    assert compare("PC", "rnn", "adam", hidden_size=[4, 8]).table["gain"].isna().tolist() == [True, False]
+
+
+def test_a_method_keeps_its_colour_where_another_diverged(compare, tmp_path):
+    def change(record):
+        if (record["settings"]["task"], record["settings"]["lr"]) == ("cycle_navigation", 0.1):
+            record["summary"]["diverged"], record["measurements"] = True, {}
+
+    compare(["CN", "PC"], "rnn", "adam", lr=[0.1, 0.2])
+    store = edited(tmp_path / "mine", tmp_path / "edited", change)
+    figure = compare(["CN", "PC"], "rnn", "adam", lr=[0.1, 0.2], store=store).accuracy_by_length()
+    plt.close(figure)
+    assert figure.axes[0].lines[0].get_color() == figure.axes[1].lines[1].get_color()
+
+
+def test_scored_lengths_follow_the_runs_and_a_limit_is_explained(compare):
+    figure = compare("PC", "rnn", "adam", train_length=12, test_length=30).accuracy_by_length()
+    plt.close(figure)
+    assert list(figure.axes[0].lines[0].get_xdata()) == [6, 12, 21, 30]
+
+    class Short(GRU):
+        def forward(self, inputs):
+            assert inputs.shape[1] < 50
+            return super().forward(inputs)
+
+    with pytest.raises(RuntimeError, match="pass lengths="):
+        compare(LastToken, Short, "adam", lengths=[60])
+
+
 def test_with_one_optimizer_the_models_are_compared(compare):
-    found = compare(LastToken, ["lstm", GRU], "adam", lengths=[3, 12])
+    found = compare(LastToken, ["lstm", GRU], "adam", lengths=[12, 3])
     assert found.table["gain"][1] == pytest.approx(found.table["accuracy"].diff()[1])
     figure = found.accuracy_by_length()
     plt.close(figure)
@@ -166,7 +208,12 @@ def test_exports_keep_numbers_and_disarm_text():
         ({"optimizer": []}, "optimizer is an empty list"),
         ({"lengths": [0]}, "lengths"),
         ({"baselines": "nowhere"}, "no stored baselines at nowhere"),
-        ({"optimizer": [lambda p: torch.optim.SGD(p), lambda p: torch.optim.Adam(p)]}, "a name of its own"),
+        ({"optimizer": [lambda p: torch.optim.SGD(p), lambda p: torch.optim.Adam(p)]}, "label models"),
+        ({"optimizer": ("adam", "bgf")}, "put several in a list"),
+        ({"optimizer": ("adam", {"steps": 1})}, "steps must be the same"),
+        ({"optimizer": ["bgf", ("adam", {"window": 2})]}, "window is not a setting of adam"),
+        ({"scale": 0.5}, "unknown scale"),
+        ({"baselines": BOTH}, "a store is the path"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(arguments, message, compare, tmp_path):

@@ -26,6 +26,7 @@ METHODS = {
 }
 _SPARE_COLOURS = ("#882255", "#44AA99", "#332288", "#999933", "#999999", "#117733", "#AA4499", "#CC6677")
 GUIDE = "#666666"
+Looks = dict[str, tuple[str, str]]
 
 # The benchmark's models and levels, in the paper's order.
 MODELS = {
@@ -49,7 +50,7 @@ def cell_label(task: str, model: str) -> str:
     return f"{task_label(task)}, {MODELS[model]}"
 
 
-def looks(optimizers: Iterable[str]) -> dict[str, tuple[str, str]]:
+def looks(optimizers: Iterable[str]) -> Looks:
     """Each optimizer's label and colour."""
     spare = itertools.cycle(_SPARE_COLOURS)
     return {name: METHODS.get(name) or (as_text(name), next(spare)) for name in dict.fromkeys(optimizers)}
@@ -102,9 +103,7 @@ def panel_grid(
     return figure, panels[:count]
 
 
-def add_legend(
-    figure: Figure, methods: dict[str, tuple[str, str]], others: Sequence[Artist] = (), guide: str = "chance"
-) -> None:
+def add_legend(figure: Figure, methods: Looks, others: Sequence[Artist] = (), guide: str = "chance") -> None:
     lines = [Line2D([], [], color=colour, linewidth=2, label=label) for label, colour in methods.values()]
     handles = [*lines, Line2D([], [], color=GUIDE, linestyle=":", label=guide), *others]
     figure.legend(handles=handles, loc="outside lower center", ncols=min(len(handles), 5), frameon=False)

@@ -16,13 +16,16 @@ from bgflab.analysis.statistics import mean_of, ranking
 from bgflab.plots.grids import curve_grid, length_grid
 from bgflab.reports.export import as_csv, as_latex
 from bgflab.runs.files import StoreError, write_bytes
+from bgflab.runs.identity import run_id
+from bgflab.runs.measurement import Measurement
 from bgflab.runs.plan import Experiment, Plan
 from bgflab.runs.store import Store
 from bgflab.runs.tables import StorePath, load_history, load_runs
 from bgflab.studies import main_benchmark
 from bgflab.studies.api import carry_out
-from bgflab.studies.matching import matched_specs, names_of
+from bgflab.studies.matching import Matched, matched
 from bgflab.studies.stored import judged, measured
+from bgflab.training.spec import RunSpec
 
 _PARTS = ["task", "model", "optimizer"]
 
@@ -55,16 +58,17 @@ def _in_percent(value: float, low: float = math.nan, high: float = math.nan, sig
 class Comparison:
     """What `compare` returns. `runs` has a row for each run, and `table` one for each method on each task."""
 
-    def __init__(self, runs: pd.DataFrame, history: pd.DataFrame, lengths: pd.DataFrame, scale: str) -> None:
+    def __init__(
+        self, runs: pd.DataFrame, history: pd.DataFrame, lengths: pd.DataFrame, scale: str, compared: str
+    ) -> None:
         self.runs, self._history, self._lengths, self._scale = runs, history, lengths, scale
-        is_of_models = runs["optimizer"].nunique() == 1 and runs["model"].nunique() > 1
-        self._method = "model" if is_of_models else "optimizer"
-        self._cell = [part for part in _PARTS if part != self._method]
+        self._method, self._cell = compared, [part for part in _PARTS if part != compared]
         rows = []
         for _, cell in runs.set_index("seed").groupby(self._cell, sort=False):
             methods = [each for _, each in cell.groupby(self._method, sort=False)]
             for place, each in enumerate(methods):
-                rows.append(dict(each[_PARTS].iloc[0]) | _scores(each, methods[0] if place else None))
+                names = dict(each[_PARTS].iloc[0]) | {"scale": scale, "steps": each["steps"].iloc[0]}
+                rows.append(names | _scores(each, methods[0] if place else None))
         self.table = pd.DataFrame(rows)
 
     def learning_curves(self) -> Figure:
@@ -82,12 +86,16 @@ class Comparison:
 
     def to_latex(self, path: StorePath | None = None) -> str:
         """The table as it is shown, in a `tabular`, which also goes to `path` if there is one."""
-        return _written(as_latex(self._shown()), path)
+        return _written(as_latex(self._shown()) + f"% {self._caption()}\n", path)
 
     def _to_draw(self, rows: pd.DataFrame) -> pd.DataFrame:
         runs = self.runs[["run_id", "fitted", "chance", "train_length", "test_length"]]
         panels = self.runs[self._cell].agg(", ".join, axis=1)
-        return runs.assign(panel=panels, optimizer=self.runs[self._method]).merge(rows)
+        table = runs.assign(panel=panels, optimizer=self.runs[self._method], line=range(len(runs))).merge(
+            rows
+        )
+        # One run may stand under two labels.
+        return table.assign(run_id=table["line"])
 
     def _shown(self) -> pd.DataFrame:
         rows = [
@@ -123,21 +131,28 @@ def _written(text: str, path: StorePath | None) -> str:
     return text
 
 
-def _named_runs(plan: Plan, settings: dict[str, Any]) -> pd.DataFrame:
+def _named_runs(grid: Matched) -> pd.DataFrame:
     """In the order in which the methods were given."""
     table = pd.DataFrame(
-        {
-            "run_id": key,
-            **dict(names_of(spec, settings)),
-            "seed": spec.protocol.seed,
-            "chance": spec.task.chance,
-        }
-        for key, spec in plan.specs.items()
-    )
+        {"run_id": run_id(spec), **names, "seed": spec.protocol.seed, "chance": spec.task.chance}
+        for spec, names in grid.runs
+    ).drop_duplicates()
     for _, row in table[table.duplicated([*_PARTS, "seed"])].iterrows():
-        name = ", ".join(row[_PARTS])
-        raise InputError(f"two runs are both {name}; give each task, model and optimizer a name of its own")
+        remedy = 'label models and optimizers as in {"label": method}, and set a task\'s name'
+        raise InputError(f"two different runs are both {', '.join(row[_PARTS])}; {remedy}")
     return table
+
+
+def _by_length(benchmark: Experiment, specs: Sequence[RunSpec], lengths: Any) -> Measurement:
+    """The benchmark's own measurement, if it suits the runs' training and test lengths."""
+    if lengths is None:
+        usual = benchmark.specs[0].protocol
+        pairs = {(spec.protocol.train_length, spec.protocol.test_length) for spec in specs}
+        if pairs == {(usual.train_length, usual.test_length)}:
+            return benchmark.measurements[0]
+        lengths = [n for train, test in pairs for n in (-(-train // 2), train, (train + test) // 2, test)]
+    checked = AccuracyByLength.checked({"lengths": lengths}, "compare").lengths
+    return AccuracyByLength(lengths=tuple(sorted(set(checked))))
 
 
 def compare(
@@ -159,41 +174,48 @@ def compare(
     """Like `sweep`, but with the main benchmark's seeds, steps, sizes and rates at `scale` as defaults.
 
     Each optimizer is held against the first; or each model, if there is only one optimizer. Your own models
-    and optimizers keep their own defaults. A setting applies to every method that takes it.
+    and optimizers keep their own defaults. A setting applies to every method that takes it; for one alone,
+    pass a pair such as `("adam", {"lr": 1e-3})`. A dict in place of a list gives the methods labels.
 
     Runs that the store `baselines` has are read from there, and the others are trained into `store`.
-    `lengths` are those to score the final models at, in place of the benchmark's.
+    `lengths` are those to score the final models at. Baselines that were not scored so are trained again.
     """
     benchmark = main_benchmark.STUDY.at(scale)
-    settings |= {"task": task, "model": model, "optimizer": optimizer}
-    by_length = benchmark.measurements[0]
-    if lengths is not None:
-        by_length = AccuracyByLength.checked({"lengths": lengths}, "compare")
-    experiment = Experiment(matched_specs(benchmark.scale, settings), (by_length,), scale=benchmark.scale)
+    grid = matched(benchmark.scale, task, model, optimizer, settings)
+    names, specs = _named_runs(grid), [spec for spec, _ in grid.runs]
+    by_length = _by_length(benchmark, specs, lengths)
+    experiment = Experiment(specs, (by_length,), scale=benchmark.scale)
     plan = Plan(experiment, Store(store if baselines is None else baselines))
     if baselines is not None and not plan.store.finished_ids():
         raise StoreError(f"there are no stored baselines at {plan.store.root}")
-    names = _named_runs(plan, settings)
     names["is_baseline"] = [baselines is not None and plan.status(key) == "done" for key in names["run_id"]]
-    if missing := [plan.specs[key] for key in names["run_id"][~names["is_baseline"]]]:
-        carry_out(
-            replace(experiment, specs=missing),
-            store,
-            workers=workers,
-            scheduler=scheduler,
-            device=device,
-            progress=progress,
-            cuda_graphs=cuda_graphs,
-        )
+    if missing := list(names["run_id"][~names["is_baseline"]]):
+        try:
+            carry_out(
+                replace(experiment, specs=[plan.specs[key] for key in missing]),
+                store,
+                workers=workers,
+                scheduler=scheduler,
+                device=device,
+                progress=progress,
+                cuda_graphs=cuda_graphs,
+            )
+        except RuntimeError as error:
+            if all(map(Store(store).is_finished, missing)):
+                error.add_note(
+                    "All runs are trained. If a model cannot take long inputs, pass lengths=[...]."
+                )
+            raise
 
     records, curves, scores = [], [], []
     for is_baseline, part in names.groupby("is_baseline"):
-        source, run_ids = plan.store.root if is_baseline else store, list(part["run_id"])
+        source, run_ids = plan.store.root if is_baseline else store, list(part["run_id"].unique())
         records.append(load_runs(source, run_ids))
         curves.append(load_history(source, run_ids))
         if not records[-1]["diverged"].all():
             scores.append(measured(source, by_length, run_ids))
     history = pd.concat(curves, ignore_index=True)
-    runs = judged(names.merge(pd.concat(records).drop(columns=[*_PARTS, "seed"]), on="run_id"), history)
+    runs = judged(names.merge(pd.concat(records), on="run_id", suffixes=("", "_setting")), history)
+    runs = runs.drop(columns=[f"{name}_setting" for name in (*_PARTS, "seed")])
     no_scores = pd.DataFrame(columns=["run_id", "length", "accuracy"])
-    return Comparison(runs, history, pd.concat(scores or [no_scores]), benchmark.scale)
+    return Comparison(runs, history, pd.concat(scores or [no_scores]), benchmark.scale, grid.compared)

@@ -19,6 +19,8 @@ _ID = re.compile("[0-9a-f]{16}")
 
 class Store:
     def __init__(self, root: str | os.PathLike[str]) -> None:
+        if not isinstance(root, str | os.PathLike):
+            raise InputError(f"a store is the path of a directory, got {root!r}")
         self.root = Path(root).expanduser()
         if self.root.exists() and not self.root.is_dir():
             raise StoreError(f"{self.root} is a file, and a store is a directory")

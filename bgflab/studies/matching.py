@@ -1,68 +1,106 @@
-"""Gives any task, model and optimizer the seeds and budget of the main benchmark."""
+"""Gives any task, model and optimizer the seeds and budget of the main benchmark, and a name."""
 
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from bgflab._checks import InputError
 from bgflab.studies.cells import LAPTOP_RATES, laptop_cell, paper_cell
 from bgflab.studies.study import smoke
-from bgflab.training.curriculum.spec import CurriculumSpec
-from bgflab.training.grid import axis, describe_grid, meaningful_keys
+from bgflab.training.grid import axis, describe_grid, is_sudoku, meaningful_keys
 from bgflab.training.own_parts import find_architecture, find_method
 from bgflab.training.own_tasks import find_task
 from bgflab.training.spec import RESERVED_NAMES, Protocol, RunSpec
 
-_PARTS = ("task", "model", "optimizer")
+Settings = Mapping[str, Any]
 
 
-def _cell(scale: str, task: Any, model: Any, optimizer: Any) -> Mapping[str, Any]:
-    """The benchmark's nearest cell. A model that it lacks goes as its RNN does, and an optimizer as Adam."""
+class _Entry(NamedTuple):
+    """A model or an optimizer to compare."""
+
+    label: str | None
+    part: Any
+    settings: Settings
+    """Those for it alone."""
+
+
+def _entries(role: str, given: Any) -> list[_Entry]:
+    is_labelled = isinstance(given, Mapping)
+    values = axis(role, list(given.values()) if is_labelled else given)
+    entries = []
+    for label, value in zip(map(str, given) if is_labelled else itertools.repeat(None), values, strict=False):
+        pair = value if isinstance(value, tuple) else (value, {})
+        if len(pair) != 2 or not isinstance(pair[1], Mapping):
+            raise InputError(f"a tuple is one {role} and a dict of its settings; put several in a list")
+        for name in pair[1].keys() & RESERVED_NAMES:
+            raise InputError(f"{name} must be the same for every {role}; pass it to compare itself")
+        entries.append(_Entry(label, *pair))
+    return entries
+
+
+def _benchmark_settings(scale: str, task: Any, model: Any, optimizer: Any) -> tuple[Settings, Settings]:
+    """The budget, and the sizes and rates. A model that the benchmark lacks goes as its RNN does.
+
+    Such a model keeps its own sizes, and a user's optimizer its own rate.
+    """
     architecture, method = find_architecture(model), find_method(optimizer)
     name = {"transformer_rotary": "transformer_relative"}.get(architecture.name, architecture.name)
-    cell = (paper_cell if scale == "paper" else laptop_cell)(
-        find_task(task).name,
-        name if name in LAPTOP_RATES and not architecture.fingerprint else "rnn",
-        "adam" if method.fingerprint else method.name,
+    is_known = name in LAPTOP_RATES and not architecture.fingerprint
+    cell: Settings = (paper_cell if scale == "paper" else laptop_cell)(
+        find_task(task).name, name if is_known else "rnn", "adam" if method.fingerprint else method.name
     )
-    return smoke([cell])[0] if scale == "smoke" else cell
+    cell = smoke([cell])[0] if scale == "smoke" else cell
+    sizes = {f"model_{key}": cell[key] for key in architecture.setting_names if is_known and key in cell}
+    rates = {f"optimizer_{key}": cell[key] for key in method.setting_names if key in cell}
+    budget = {key: cell[key] for key in Protocol.model_fields if key in cell}
+    return budget, sizes | ({} if method.fingerprint else rates)
 
 
-def _sizes_and_rates(cell: Mapping[str, Any], model: Any, optimizer: Any) -> dict[str, Any]:
-    """A user's own parts keep their defaults."""
-    return {
-        f"{role}_{name}": value
-        for role, part in (("model", find_architecture(model)), ("optimizer", find_method(optimizer)))
-        for name, value in cell.items()
-        if not part.fingerprint and name in part.setting_names
-    }
+def _name(name: str, role: str, options: Any, keys: set[str]) -> str:
+    shown = ((key, value) for key, value in options if keys & {key, f"{role}_{key}"})
+    return ", ".join([name, *(f"{key}={getattr(value, '__name__', value)}" for key, value in shown)])
 
 
-def matched_specs(scale: str, settings: Mapping[str, Any]) -> list[RunSpec]:
-    """The runs of a grid. Its own settings override the benchmark's, and the first model sets the budget."""
-    # Checked as a whole, since a setting need not apply to every run.
-    if isinstance(describe_grid(**settings)[0], CurriculumSpec):
-        raise InputError("compare is for tasks with lengths; train sudoku with bgflab.sweep")
-    tasks, models, optimizers = (axis(part, settings[part]) for part in _PARTS)
-    specs = []
-    for task, model, optimizer in itertools.product(tasks, models, optimizers):
-        first = _cell(scale, task, models[0], optimizer)
-        budget = {name: value for name, value in first.items() if name in Protocol.model_fields}
-        given = {**settings, "task": task, "model": model, "optimizer": optimizer}
-        meaningful = meaningful_keys(given)
-        grid = budget | _sizes_and_rates(_cell(scale, task, model, optimizer), model, optimizer)
-        specs += describe_grid(**grid | {name: each for name, each in given.items() if name in meaningful})
-    return list(dict.fromkeys(specs))
-
-
-def names_of(spec: RunSpec, settings: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """The run's task, model and optimizer, each with those of its settings that the grid varies."""
-    varied = {name for name, value in settings.items() if len(axis(name, value)) > 1} - {"seed"}
-    for role, name, options in (
-        ("task", spec.task.name, spec.protocol),
-        ("model", spec.architecture.name, spec.model_options),
-        ("optimizer", spec.method.name, spec.method_options),
+def _names(spec: RunSpec, model: _Entry, optimizer: _Entry, given: Settings) -> Iterator[tuple[str, str]]:
+    """A name shows the settings that were given for its part; a label, or a task, only those that vary."""
+    varied = {key for key, value in given.items() if len(axis(key, value)) > 1}
+    yield "task", _name(spec.task.name, "task", spec.protocol, varied - {"seed"})
+    for role, entry, name, options in (
+        ("model", model, spec.architecture.name, spec.model_options),
+        ("optimizer", optimizer, spec.method.name, spec.method_options),
     ):
-        own = varied if role == "task" else varied - set(RESERVED_NAMES)
-        shown = [f"{key}={value}" for key, value in options if own & {key, f"{role}_{key}"}]
-        yield role, ", ".join([name, *shown])
+        keys = (varied if entry.label else set(given)) - set(RESERVED_NAMES)
+        yield role, _name(entry.label or name, role, options, keys)
+
+
+class Matched(NamedTuple):
+    runs: list[tuple[RunSpec, dict[str, str]]]
+    """Each with the names of its task, model and optimizer."""
+    compared: str
+    """Either "model" or "optimizer"."""
+
+
+def matched(scale: str, task: Any, model: Any, optimizer: Any, settings: Settings) -> Matched:
+    """A method's own settings override the shared ones, and those the benchmark's."""
+    tasks, models, optimizers = axis("task", task), _entries("model", model), _entries("optimizer", optimizer)
+    if is_sudoku(tasks):
+        raise InputError("compare is for tasks with lengths; train sudoku with bgflab.sweep")
+    everything = {"model": [each.part for each in models], "optimizer": [each.part for each in optimizers]}
+    if strays := settings.keys() - meaningful_keys({**settings, **everything}):
+        describe_grid(task=task, **everything, **{key: settings[key] for key in strays})  # Names the fault.
+
+    is_of_models = len(models) > 1 and len(optimizers) == 1
+    runs = []
+    for each, network, method in itertools.product(tasks, models, optimizers):
+        parts = {"task": each, "model": network.part, "optimizer": method.part}
+        budget, sizes_and_rates = _benchmark_settings(scale, **parts)
+        if is_of_models:
+            budget, _ = _benchmark_settings(scale, each, models[0].part, method.part)
+        meaningful = meaningful_keys({**settings, **parts})
+        given = {key: settings[key] for key in settings if key in meaningful}
+        given |= {**network.settings, **method.settings}
+        for spec in describe_grid(**{**budget, **sizes_and_rates, **given, **parts}):
+            runs.append((spec, dict(_names(spec, network, method, given))))
+    counts = [len({names[role] for _, names in runs}) for role in ("optimizer", "model")]
+    is_of_models |= counts[0] == 1 < counts[1]
+    return Matched(runs, "model" if is_of_models else "optimizer")

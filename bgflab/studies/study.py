@@ -42,7 +42,7 @@ class Study:
 
     def at(self, scale: str | None = None, part: str | None = None) -> Experiment:
         """A sweep file without scales runs as written, and `scale` only labels its runs."""
-        label = self.default_scale if scale is None else fold(scale)
+        label = self.default_scale if scale is None else fold(str(scale))
         if label not in (*SCALES, self.default_scale):
             raise unknown("scale", scale, SCALES)
         if label not in self.scales and list(self.scales) != [CUSTOM]:

@@ -51,13 +51,13 @@ def _specs(axes: Axes) -> list[RunSpec]:
     if (size := math.prod(map(len, axes.values()))) > MAX_GRID_SIZE:
         raise InputError(f"these lists combine to {size:,} runs; the limit is {MAX_GRID_SIZE:,}")
     methods = [find_method(method) for method in axes.get("optimizer", [DEFAULT_OPTIMIZER])]
-    specs = (_sudoku_specs if _is_sudoku(axes.get("task", [])) else _length_specs)(axes, methods)
+    specs = (_sudoku_specs if is_sudoku(axes.get("task", [])) else _length_specs)(axes, methods)
     for spec in specs:
         spec.method.updater.check(spec)
     return list(dict.fromkeys(specs))
 
 
-def _is_sudoku(tasks: Sequence[Any]) -> bool:
+def is_sudoku(tasks: Sequence[Any]) -> bool:
     found = [isinstance(task, str) and fold(task) == Sudoku.name for task in tasks]
     if any(found) and not all(found):
         raise InputError("sudoku has settings of its own, so it needs a grid apart from other tasks")
@@ -120,7 +120,7 @@ def meaningful_keys(settings: Mapping[str, Any]) -> set[str]:
     models = axis("model", settings.get("model"))
     methods = axis("optimizer", settings.get("optimizer", DEFAULT_OPTIMIZER))
     owners: list[tuple[Component, str]] = [(find_method(each), "optimizer") for each in methods]
-    if _is_sudoku(axis("task", settings.get("task"))):
+    if is_sudoku(axis("task", settings.get("task"))):
         owners.append((curriculum.SUDOKU_MODEL, "model"))
         general = {*_PARTS, *curriculum.SETTINGS}
     else:
