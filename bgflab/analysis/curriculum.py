@@ -12,6 +12,7 @@ _FINAL_MEANS = {
     "trained": "hidden_single_accuracy",
     "final": "test_accuracy",
     "final_answer": "test_answer_accuracy",
+    "final_prompted": "test_prompted_accuracy",
     "new_digit": "new_digit_accuracy",
     "new_house": "new_house_accuracy",
     "new_both": "new_both_accuracy",
@@ -34,7 +35,7 @@ def measures(history: pd.DataFrame, phase_steps: tuple[int, int, int]) -> dict[s
     found = {"peak": max(held_out, default=0.0), "updates_to_90": min(reached, default=math.nan)}
     for skill, end in ((FULL_HOUSE, first), (CAN_CONTAIN, first + second)):
         found[f"{skill}_learned"] = scores[f"{skill}_accuracy"].get(end, 0.0)
-    ending = scores[updates > (1 - _FINAL_SHARE) * last]
+    ending = scores[updates > (1 - _FINAL_SHARE) * last].reindex(columns=list(_FINAL_MEANS.values()))
     return found | {
         name: ending[column].mean() if last in updates else 0.0 for name, column in _FINAL_MEANS.items()
     }

@@ -76,6 +76,7 @@ class SudokuGeneralisation(Report):
         ours["reach 90%"] = groups["updates_to_90"].count().astype(str) + seeds
         ours["updates to it"] = groups["updates_to_90"].mean().round()
         ours["end at 90%"] = groups["ends_at_90"].sum().astype(str) + seeds
+        ours["first word given"] = _medians(table, ["final_prompted"])
         ours["final answer"] = _medians(table, ["final_answer"])
         published = self._published().query("held_out == @held_out")
         paper, rows = _medians(published, scores), published.set_index("variant")

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bgflab.sudoku.model import SudokuTransformer
 
-_AT_ONCE = 256
+AT_ONCE = 256
 
 
 @torch.no_grad()
@@ -24,7 +24,7 @@ def generate(
     """
     places = model.options.board_size**2 + torch.tensor(model.answer_places(inputs), device=inputs.device)
     written = inputs.clone()
-    for unsettled in torch.arange(len(inputs), device=inputs.device).split(_AT_ONCE):
+    for unsettled in torch.arange(len(inputs), device=inputs.device).split(AT_ONCE):
         for _ in places:
             answers = (best_words or model.best_words)(written[unsettled], labels[unsettled])
             has_changed = (answers != written[unsettled[:, None], places]).any(dim=1)

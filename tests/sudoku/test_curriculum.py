@@ -106,18 +106,24 @@ def test_resuming_after_every_step_changes_nothing(settings):
         assert_same_run(*pair)
 
 
-def test_scores_of_a_model_that_fails_only_on_rows_and_only_in_its_reasoning():
+def scores_with_a_slip_on_rows(place):
     trainer = CurriculumTrainer([describe(**TINY | {"test_examples": 200})], CPU)
 
     def best_words(inputs, labels):
         skill = "can_contain" if inputs[0, 17] == TOKENS["digit"] else list(TOKENS)[inputs[0, 17]]
         words = torch.from_numpy(Sudoku(4, skill).answer(inputs.numpy()))
         if skill == "hidden_single":
-            words[inputs[:, 24] == TOKENS["row"], FINAL_ANSWER - 1] = TOKENS["no"]
+            words[inputs[:, 24] == TOKENS["row"], place] = TOKENS["no"]
         return words
 
     trainer.stack.best_words = best_words
-    scores = trainer._exams.scores(2)
+    return trainer._exams.scores(2)
+
+
+@pytest.mark.parametrize("place", [0, 1, FINAL_ANSWER - 1])
+def test_scores_of_a_model_that_fails_only_on_rows_and_only_in_its_reasoning(place):
+    scores = scores_with_a_slip_on_rows(place)
+    assert scores.pop("test_prompted_accuracy") == (scores["test_accuracy"] if place else 1)
     assert 0.4 < scores.pop("test_accuracy") < 0.6
     assert {name for name, value in scores.items() if value != 1} == {
         "new_house_accuracy",
@@ -192,6 +198,9 @@ def test_a_format_1_store_opens_and_its_checkpoint_resumes(tmp_path):
     for key in old.run_ids:
         first, second = (weights_of(runs.load_model(plan.store.root, key)) for plan in (old, new))
         assert (first - second).abs().quantile(0.99) < 1e-5
+    resumed = runs.load_history(store, old.run_ids[1]).query("step > 6")
+    assert resumed["new_both_accuracy"].notna().all()
+    assert resumed["test_prompted_accuracy"].isna().tolist() == [True, False, False]
 
 
 @pytest.mark.gpu

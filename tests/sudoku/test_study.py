@@ -100,7 +100,7 @@ def test_planted_effects_are_told_apart(report):
 def test_the_papers_row_stands_beside_the_same_variant(report):
     row = report.ablation_table().loc[str(WINNER)]
     assert row["paper"].tolist()[1:] == [100, 98.7, 95.7, "10 of 10", 104]
-    assert row["ours"].tolist() == [100, 95, 95, 95, "1 of 1", 1, "1 of 1", 95]
+    assert row["ours"].tolist() == [100, 95, 95, 95, "1 of 1", 1, "1 of 1", 95, 95]
     assert report.dimension_table().loc[str(WINNER)].tolist() == [99, 99.2, 97.4, 95, 95, 95]
     with pytest.raises(ValueError, match="digits_and_rows"):
         report.ablation_table("rows")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bgflab.sudoku import language
-from bgflab.sudoku.generation import generate
+from bgflab.sudoku.generation import AT_ONCE, generate
 from bgflab.sudoku.language import FINAL_ANSWER, HIDDEN_SINGLE, SKILLS
 from bgflab.sudoku.splits import trained_digits, trained_houses
 from bgflab.sudoku.task import Sudoku
@@ -24,8 +24,9 @@ SCORES = (
     "new_digit_accuracy",
     "new_house_accuracy",
     "new_both_accuracy",
+    "test_prompted_accuracy",
 )
-"""Of whole texts, but for the two of the final answer alone."""
+"""Of whole texts, but for the two of the final answer alone. Checkpoints depend on this order."""
 # The paper follows only the held-out examples closely.
 _SHARE_FOR_TRAINED_SKILLS = 4
 
@@ -82,7 +83,17 @@ class Exams:
             "new_digit_accuracy": _mean(whole[new_digit & ~new_house]),
             "new_house_accuracy": _mean(whole[new_house & ~new_digit]),
             "new_both_accuracy": _mean(whole[new_digit & new_house]),
+            "test_prompted_accuracy": _mean(self._is_right_once_started(self._held_out)),
         }
+
+    def _is_right_once_started(self, exam: _Exam) -> Tensor:
+        """If the first word, which names the check, is given.
+
+        One pass will do, since up to its first mistake a model reads the right text.
+        """
+        parts = zip(exam.inputs.split(AT_ONCE), exam.labels.split(AT_ONCE), strict=True)
+        words = torch.cat([self._stack.best_words(*part) for part in parts])
+        return (words == exam.answers)[:, 1:].all(dim=1)
 
     def _exam(self, task: Sudoku, count: int, place: int) -> _Exam:
         source, device = generator(self._spec.protocol.seed, Stream.EVALUATION, place), self._stack.device

@@ -148,6 +148,9 @@ class CurriculumTrainer:
         self.seconds, self.histories, self._ends, self._fork = (
             state[name] for name in ("seconds", "histories", "ends", "fork")
         )
+        # An older checkpoint lacks the later scores.
+        for history in self.histories:
+            history[:] = [[*row, *[math.nan] * (len(_COLUMNS) - len(row))] for row in history]
         self._sums.copy_(state["sums"])
         self.stack.load_state_dict(state["stack"])
         self._begin(state["place"][0])
