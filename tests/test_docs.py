@@ -5,7 +5,9 @@ import sys
 import pytest
 from helpers import ROOT
 
-from bgflab import reports, studies, tasks
+from bgflab import reports, runs, studies, sudoku, tasks
+from bgflab.analysis.curriculum import measures
+from bgflab.runs.identity import run_id
 from bgflab.studies import headline
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -18,6 +20,7 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", [p for p in PAGES[1:] if blocks(p, "python")], ids=lambda page: page.stem)
 def test_a_pages_examples_run_in_order(page, tmp_path):
     script = "\n".join(blocks(page, "python"))
+    (tmp_path / "data").symlink_to(ROOT / "data")
     result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 
@@ -43,6 +46,20 @@ def test_the_readme_agrees_with_the_main_benchmark():
     assert ours["mean gain in points"]["all"] in text
     assert f"Only {ours['cells']['fitted']} of the 120" in text
     assert f"the paper fits {paper['cells']['fitted']}" in text
+
+
+def test_the_sudoku_page_agrees_with_the_pilot():
+    text, store = (ROOT / "docs/sudoku.md").read_text(encoding="utf-8"), ROOT / "data/results"
+    pilot = map(run_id, studies.find(str(ROOT / "data/sudoku_pilot.toml")).at().specs)
+    found = {key: measures(runs.load_history(store, key), (3_000, 4_000, 2_000)) for key in pilot}
+    (shown,) = (key for key in found if key in text)
+    assert "is {trained:.0%} on what it was trained on, and {final:.0%} on".format_map(found[shown]) in text
+    assert sum(0.65 < each["full_house_learned"] < 0.75 for each in found.values()) > 1
+    model = runs.load_model(store, shown)
+    replies = [
+        sudoku.ask(model, each) for each in sudoku.sample(count=20, board_size=4, digit=3, house="box")
+    ]
+    assert sum("is_filled" in reply.text for reply in replies) > 10
 
 
 def test_the_example_sweep_file_is_valid(tmp_path):
