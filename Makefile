@@ -18,8 +18,9 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# In the order of testpaths, so that the long notebooks start first and both processes end together.
 test: lint
-	$(BIN)/pytest --nbval --numprocesses 2 --dist loadscope
+	$(BIN)/pytest --nbval --numprocesses 2 --dist loadscope --no-loadscope-reorder
 
 test-slow: $(READY)
 	$(BIN)/pytest -m slow

@@ -123,6 +123,7 @@ def test_ctrl_c_stops_mid_job_and_keeps_finished_runs(tmp_path, cli):
     assert "1 done, 0 running, 0 failed, 1 missing" in cli("status", *where)
 
 
+@pytest.mark.slow
 def test_two_sweeps_share_one_store(arguments, undisturbed, tmp_path):
     for process in [start_command(*arguments, "--workers", 1) for _ in range(2)]:
         assert f"{RUNS} done" in process.communicate(timeout=300)[0]
@@ -130,6 +131,7 @@ def test_two_sweeps_share_one_store(arguments, undisturbed, tmp_path):
     assert results_in(tmp_path) == undisturbed
 
 
+@pytest.mark.slow
 def test_shards_split_the_work(arguments, undisturbed, tmp_path):
     run_command(*arguments, "--shard", "2/2")
     assert len(Store(tmp_path).finished_ids()) == RUNS // 2
