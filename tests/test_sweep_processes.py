@@ -84,6 +84,7 @@ def kill(process):
     wait_until(lambda: all(map(is_gone, children)))
 
 
+@pytest.mark.slow
 def test_sigkill_and_other_worker_counts_change_nothing(arguments, undisturbed, tmp_path):
     for workers, moment in ((2, is_mid_run), (1, lambda store: Store(store).finished_ids())):
         process = start_command(*arguments, "--workers", workers)
@@ -139,6 +140,7 @@ def test_shards_split_the_work(arguments, undisturbed, tmp_path):
     assert results_in(tmp_path) == undisturbed
 
 
+@pytest.mark.slow
 def test_errors_and_dead_workers_fail_only_their_own_runs(tmp_path, cli):
     grid = 'optimizer = ["own_parts:Faulty", "adam"]\nfault = ["die", "raise"]'
     (tmp_path / "faulty.toml").write_text(f'task = "PC"\nhidden_size = 8\nsteps = 5\n{grid}')
