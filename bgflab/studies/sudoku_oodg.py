@@ -1,6 +1,6 @@
 """The Sudoku paper's Tables 2, 3, 6 and 7, its control for capacity, and BGF beside Adam."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from bgflab.studies.study import Grid, Scale, Study
@@ -12,7 +12,7 @@ class Variant(NamedTuple):
     share_digits: bool = False
     separate_board: bool = False
     synaptic: bool = False
-    """Or else the learning rate decays."""
+    """Without it, the learning rate decays."""
     optimizer: str = "adam"
 
     def __str__(self) -> str:
@@ -56,36 +56,57 @@ SPLITS_OF = {
 
 @dataclass(frozen=True, kw_only=True)
 class _Sizes:
-    widths: tuple[int, int]
-    """Narrow and wide."""
-    seeds: int
+    narrow: Grid
+    wide: Grid
     settings: Grid
-    bgf_settings: Grid
-    synaptic_strength: float = 0.15
-    lr_decay: float = 0.5
-    """The paper does not give its factor."""
+    seeds: int
+    winner_seeds: int = 0
+    """For the winner with and without shared layers on the hardest split, if that is more."""
+    # The paper does not give its factor.
+    without_si: Grid = field(default_factory=lambda: {"lr_decay": 0.5})
+    with_si: Grid = field(default_factory=lambda: {"synaptic_strength": 0.15})
+    bgf: Grid = field(default_factory=dict)
 
-    def grid(self, variant: Variant, held_out: list[str]) -> Grid:
+    def grid(self, variant: Variant, held_out: list[str], seeds: int) -> Grid:
         switches = ("share_layers", "share_digits", "separate_board", "optimizer")
-        restraint = "synaptic_strength" if variant.synaptic else "lr_decay"
         return {
             "task": "sudoku",
-            "hidden_size": self.widths[variant.wide],
             **{name: getattr(variant, name) for name in switches},
-            restraint: getattr(self, restraint),
             "held_out": held_out,
-            "seed": range(self.seeds),
+            "seed": range(seeds),
             **self.settings,
-            **(self.bgf_settings if variant.optimizer == "bgf" else {}),
+            **(self.wide if variant.wide else self.narrow),
+            **(self.with_si if variant.synaptic else self.without_si),
+            **(self.bgf if variant.optimizer == "bgf" else {}),
         }
 
     def scale(self) -> Scale:
-        return Scale([self.grid(variant, held_out) for variant, held_out in SPLITS_OF.items()])
+        grids = [self.grid(variant, held_out, self.seeds) for variant, held_out in SPLITS_OF.items()]
+        if self.winner_seeds:
+            grids += [
+                self.grid(variant, [HARDEST], self.winner_seeds) for variant in (WINNER, _SHARED_WINNER)
+            ]
+        return Scale(grids)
 
 
-_PAPER = _Sizes(widths=(90, 252), seeds=10, settings={"lr": 1e-4}, bgf_settings={})
+_PAPER = _Sizes(narrow={"hidden_size": 90}, wide={"hidden_size": 252}, settings={"lr": 1e-4}, seeds=10)
+
+_SMALL = {"board_size": 4, "feed_forward": 128, "position_labels": 36, "batch_size": 64, "test_examples": 400}
+_PHASES = {"full_house_steps": 5_000, "can_contain_steps": 4_000, "hidden_single_steps": 2_000}
+# The rates, c and phases come from data/sudoku_pilot.toml. At these rates SI needs the decay too, to fit.
+_LAPTOP = _Sizes(
+    narrow={"hidden_size": 48, "lr": 2e-3},
+    wide={"hidden_size": 96, "lr": 5e-4},
+    settings=_SMALL | _PHASES,
+    seeds=3,
+    winner_seeds=10,
+    with_si={"synaptic_strength": 0.05, "lr_decay": 0.5},
+)
+
 _MOMENT = {"full_house_steps": 1, "can_contain_steps": 1, "hidden_single_steps": 3, "test_examples": 16}
 _TINY = {"board_size": 4, "feed_forward": 8, "num_layers": 2, "batch_size": 4, "eval_every": 2}
-_SMOKE = _Sizes(widths=(6, 12), seeds=1, settings=_MOMENT | _TINY, bgf_settings={"window": 2})
+_SMOKE = _Sizes(
+    narrow={"hidden_size": 6}, wide={"hidden_size": 12}, settings=_MOMENT | _TINY, seeds=1, bgf={"window": 2}
+)
 
-STUDY = Study("sudoku_oodg", {"smoke": _SMOKE.scale(), "paper": _PAPER.scale()})
+STUDY = Study("sudoku_oodg", {"smoke": _SMOKE.scale(), "laptop": _LAPTOP.scale(), "paper": _PAPER.scale()})
