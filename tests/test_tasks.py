@@ -209,3 +209,22 @@ def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ValueError, match=message) as error:
         call()
     assert "\n" not in str(error.value)
+
+
+@pytest.mark.parametrize("length", [4, 5, 8, 41])
+def test_no_count_of_symbols_tells_a_doubled_word_from_a_negative(length):
+    task, half = tasks.get("Doubled Word"), length // 2
+    inputs, targets, _ = task.sample(2_000, length, seeded())
+    first, second = inputs[:, :half], inputs[:, half : 2 * half]
+    assert (first != second).sum(dim=1).tolist() == [0 if label else 2 for (label,) in targets.tolist()]
+    assert first.sum(dim=1).equal(second.sum(dim=1))
+    assert 0 < first.sum(dim=1).min() <= first.sum(dim=1).max() < half
+    assert targets.double().mean() == pytest.approx(0.5, abs=0.04)
+    assert task.solve(inputs).targets.equal(targets)
+
+
+def test_doubled_words_too_short_for_a_negative():
+    task = tasks.get("doubled_word")
+    assert [task.sample(20, length, seeded()).targets.min() for length in (1, 2, 3)] == [1, 1, 1]
+    with pytest.raises(ValueError, match="must end an odd-length input"):
+        task.solve("011")

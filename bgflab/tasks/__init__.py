@@ -27,7 +27,7 @@ for _task, _abbreviation in [
 ]:
     TASKS.add(_task.name, _task, _abbreviation)
     ABBREVIATIONS[_task.name] = _abbreviation
-for _task in (composition.Composition(), composition.SmallComposition()):
+for _task in (composition.Composition(), composition.SmallComposition(), strings.DoubledWord()):
     TASKS.add(_task.name, _task, listed=False)
 
 
