@@ -89,3 +89,35 @@ def test_dropout_falls_where_the_readable_model_has_it(name):
             module.register_forward_hook(apply_next_mask)
     torch.testing.assert_close(fast.logits(stacked_weights([model]), inputs[None], noise)[0], model(inputs))
     assert next(masks, None) is None
+
+
+POSITIONED = [name for name in TRANSFORMERS if name != "transformer_none"]
+
+
+@pytest.mark.parametrize("name", POSITIONED)
+def test_randomized_positions_in_evaluation(name, monkeypatch):
+    monkeypatch.setattr(transformer, "_QUERY_BLOCK", 8)
+    assert_equal_to_readable(perturbed_models(name, "RS", 2, position_range=50), lengths=[7, 1])
+
+
+@pytest.mark.parametrize("name", POSITIONED)
+def test_each_run_trains_on_its_own_positions(name):
+    built = [model.train() for model in perturbed_models(name, "RS", 2, position_range=50, dropout=0)]
+    fast, inputs = fast_path(built[0]), tasks.get("RS").sample(6, 5, seeded()).inputs.view(2, 3, 5)
+    noise = fast.draw_noise([seeded(0), seeded(1)], inputs)
+    assert noise[0].diff().min() > 0
+    assert noise[0][0].tolist() != noise[0][1].tolist()
+    for run, logits in enumerate(fast.logits(stacked_weights(built), inputs, noise)):
+        torch.manual_seed(run)
+        torch.testing.assert_close(logits, built[run](inputs[run]))
+        assert not torch.allclose(logits, built[run](inputs[run]))
+
+
+@pytest.mark.parametrize("name", POSITIONED)
+def test_a_range_with_no_room_to_spare_gives_plain_positions(name):
+    inputs = tasks.get("RS").sample(4, 5, seeded()).inputs
+    plain, full, wider = (
+        perturbed_models(name, "RS", 1, position_range=size)[0](inputs) for size in (None, 10, 40)
+    )
+    torch.testing.assert_close(full, plain)
+    assert not torch.allclose(wider, plain)

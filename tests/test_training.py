@@ -326,3 +326,16 @@ def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ValueError, match=message) as error:
         call()
     assert "\n" not in str(error.value)
+
+
+def test_randomized_positions_train_repeatably_and_refuse_inputs_that_do_not_fit():
+    settings = {**tiny("transformer"), **QUICK, **ON_CPU}
+    first, again = (
+        bgflab.train("RS", "transformer_relative", position_range=18, **settings) for _ in range(2)
+    )
+    assert weights_of(first.model).equal(weights_of(again.model))
+    assert bgflab.evaluate(first.model, 9, examples=16)["accuracy"][0] == first.final_test_accuracy
+    with pytest.raises(ValueError, match=r"position_range \(18\) is less than the 20 tokens"):
+        bgflab.evaluate(first.model, 10)
+    with pytest.raises(ValueError, match=r"position_range \(17\) is less than the 18 tokens"):
+        bgflab.train("RS", "transformer_sincos", position_range=17, **settings | {"steps": 10**6})

@@ -20,6 +20,11 @@ class ModelOptions(Options):
     """Computation tokens per input token, placed between the input and the answer."""
 
 
+def padded_length(task: Task, computation_steps: int, input_length: int) -> int:
+    """The tokens that a model reads: the input, computation tokens, and a blank per answer token."""
+    return input_length * (1 + computation_steps) + task.output_length(input_length)
+
+
 class Linear(nn.Linear):
     """`nn.Linear` with Haiku's start: a normal cut at ±2, times 1/sqrt(fan-in) or `std`; zero bias."""
 
@@ -76,7 +81,7 @@ class SequenceModel(nn.Module):
         raise NotImplementedError
 
     def padded_length(self, input_length: int) -> int:
-        return input_length * (1 + self.computation_steps) + self.task.output_length(input_length)
+        return padded_length(self.task, self.computation_steps, input_length)
 
     def channels(self, inputs: Tensor) -> list[Tensor]:
         """The input channel that is on at each position (..., T), and the cue's, which is -1 for none."""

@@ -1,7 +1,37 @@
-"""The arithmetic of the Transformer's position encodings. Positions are int64 vectors."""
+"""The arithmetic of the Transformer's position encodings. Positions are int64, along the last axis."""
 
 import torch
 from torch import Tensor
+
+from bgflab._checks import InputError
+
+
+def require_positions(count: int, position_range: int | None) -> None:
+    if position_range and count > position_range:
+        raise InputError(
+            f"position_range ({position_range}) is less than the {count} tokens of input, computation and "
+            "answer; raise it or use shorter inputs"
+        )
+
+
+def random_positions(
+    count: int, position_range: int, device: torch.device, generator: torch.Generator | None = None
+) -> Tensor:
+    """Distinct, and in rising order."""
+    require_positions(count, position_range)
+    return torch.randperm(position_range, generator=generator, device=device)[:count].sort().values
+
+
+def fixed_positions(count: int, position_range: int | None, device: torch.device) -> Tensor:
+    """Plain ones, or one random draw that is the same in every process and on every device."""
+    if position_range is None:
+        return torch.arange(count, device=device)
+    source = torch.Generator().manual_seed(0)
+    return random_positions(count, position_range, source.device, source).to(device)
+
+
+def countdown(positions: Tensor) -> Tensor:
+    return positions.flip(-1) + 1
 
 
 def _angles(positions: Tensor, width: int, dtype: torch.dtype) -> Tensor:
@@ -25,7 +55,7 @@ def rotated(x: Tensor, positions: Tensor) -> Tensor:
 
 
 def alibi_bias(queries: Tensor, keys: Tensor, heads: int, dtype: torch.dtype) -> Tensor:
-    """(heads, queries, keys). Earlier keys count as half a step nearer, which tells left from right."""
+    """(..., heads, queries, keys). Earlier keys count as half a step nearer, which tells left from right."""
     slopes = 2 ** (-8 * torch.arange(1, heads + 1, device=keys.device, dtype=dtype) / heads)
-    offset = queries[:, None] - keys
+    offset = queries[..., None, :, None] - keys[..., None, None, :]
     return slopes[:, None, None] * (0.5 * (offset > 0) - offset.abs()).to(dtype)

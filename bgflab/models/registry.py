@@ -44,7 +44,7 @@ _register("stack_rnn", memory.StackRNN, memory.StackOptions, FastStackRNN)
 _register("tape_rnn", memory.TapeRNN, memory.TapeOptions, FastTapeRNN)
 _register_transformer("none", transformer.Transformer, transformer.TransformerOptions)
 _register_transformer("sincos", transformer.SinCosTransformer, transformer.SinusoidOptions)
-_register_transformer("alibi", transformer.AlibiTransformer, transformer.TransformerOptions)
+_register_transformer("alibi", transformer.AlibiTransformer, transformer.PositionOptions)
 # The paper's "TF (Rot)" is Transformer-XL's relative encoding, not the rotary one.
 _register_transformer("relative", transformer.RelativeTransformer, transformer.SinusoidOptions, "tf_rot")
 _register_transformer("rotary", transformer.RotaryTransformer, transformer.RotaryOptions)

@@ -8,7 +8,14 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from bgflab.models.base import Linear, ModelOptions, SequenceModel, Size
-from bgflab.models.positions import alibi_bias, rotated, sinusoids
+from bgflab.models.positions import (
+    alibi_bias,
+    countdown,
+    fixed_positions,
+    random_positions,
+    rotated,
+    sinusoids,
+)
 from bgflab.tasks import Task
 
 
@@ -31,12 +38,17 @@ class TransformerOptions(ModelOptions):
         return self
 
 
-class SinusoidOptions(TransformerOptions):
+class PositionOptions(TransformerOptions):
+    position_range: Size | None = None
+    """Randomized positions: each batch draws sorted distinct ones below this."""
+
+
+class SinusoidOptions(PositionOptions):
     def _width_unit(self) -> int:
         return math.lcm(2, self.num_heads)
 
 
-class RotaryOptions(TransformerOptions):
+class RotaryOptions(PositionOptions):
     def _width_unit(self) -> int:
         return 2 * self.num_heads
 
@@ -56,19 +68,18 @@ class Attention(nn.Module):
                 nn.init.normal_(bias, std=0.02, generator=generator)
         self.output = Linear(width, width, generator, bias=False)
 
-    def forward(self, h: Tensor) -> Tensor:
+    def forward(self, h: Tensor, positions: Tensor | None = None) -> Tensor:
         length, width = h.shape[1:]
-        positions = torch.arange(length, device=h.device)
+        positions = torch.arange(length, device=h.device) if positions is None else positions
         q, k, v = (self._by_head(layer(h)) for layer in (self.query, self.key, self.value))
         if self.encoding == "rotary":
             q, k = rotated(q, positions), rotated(k, positions)
 
         if self.encoding == "relative":
-            offsets = torch.arange(1 - length, length, device=h.device)
-            by_offset = self._by_head(self.position(sinusoids(offsets, width, h.dtype)))
-            by_pair = by_offset[:, positions[:, None] - positions + length - 1]
+            by_pair = self.position(sinusoids(positions[:, None] - positions, width, h.dtype))
+            by_pair = by_pair.unflatten(-1, (self.heads, -1))
             scores = (q + self.content_bias[:, None]) @ k.mT
-            scores = scores + torch.einsum("bhqd,hqkd->bhqk", q + self.position_bias[:, None], by_pair)
+            scores = scores + torch.einsum("bhqd,qkhd->bhqk", q + self.position_bias[:, None], by_pair)
         else:
             scores = q @ k.mT
         scores = scores / math.sqrt(width // self.heads)
@@ -92,17 +103,21 @@ class Layer(nn.Module):
         self.feed_forward_norm = nn.LayerNorm(width)
         self.dropout = nn.Dropout(options.dropout)
 
-    def forward(self, h: Tensor) -> Tensor:
-        h = self.attention_norm(h + self.dropout(self.attention(h)))
+    def forward(self, h: Tensor, positions: Tensor | None = None) -> Tensor:
+        attended = self.attention(h) if positions is None else self.attention(h, positions)
+        h = self.attention_norm(h + self.dropout(attended))
         return self.feed_forward_norm(h + self.dropout(self.contract(torch.relu(self.expand(h)))))
 
 
 class Transformer(SequenceModel):
     encoding: ClassVar[str] = "none"
+    position_range: int | None = None
 
     def __init__(self, task: Task, options: TransformerOptions, generator: torch.Generator | None) -> None:
         super().__init__(task, options)
         self.hidden_size, self.num_heads = options.hidden_size, options.num_heads
+        if isinstance(options, PositionOptions):
+            self.position_range = options.position_range
         self.embedding = Linear(self.vocabulary_size, self.hidden_size, generator, bias=False, std=0.02)
         self.dropout = nn.Dropout(options.dropout)
         self.layers = nn.Sequential(
@@ -112,10 +127,17 @@ class Transformer(SequenceModel):
 
     def features(self, tokens: Tensor, input_length: int) -> Tensor:
         h = self.embedding(tokens) * math.sqrt(self.hidden_size)
+        if self.training and self.position_range:
+            positions = random_positions(tokens.shape[1], self.position_range, h.device)
+        else:
+            positions = fixed_positions(tokens.shape[1], self.position_range, h.device)
         if self.encoding == "sincos":
-            countdown = torch.arange(tokens.shape[1], 0, -1, device=h.device)
-            h = self.dropout(h + sinusoids(countdown, self.hidden_size, h.dtype))
-        return self.layers(h)
+            h = self.dropout(h + sinusoids(countdown(positions), self.hidden_size, h.dtype))
+        if not self.position_range:
+            return self.layers(h)  # A user may have swapped in parts that take no positions.
+        for layer in self.layers:
+            h = layer(h, positions)
+        return h
 
     def haiku_names(self) -> dict[str, str]:
         def numbered(name: str, index: int) -> str:

@@ -7,7 +7,10 @@ from pydantic import Field, model_validator
 from torch import nn
 
 from bgflab._checks import Component, Options
+from bgflab.models.base import padded_length
+from bgflab.models.positions import require_positions
 from bgflab.models.registry import Architecture
+from bgflab.models.transformer import PositionOptions
 from bgflab.tasks import Task
 from bgflab.tasks.composition import Composition
 from bgflab.tasks.confounds import Confound, LabelCue, planted
@@ -69,6 +72,11 @@ class RunSpec:
 
     def __post_init__(self) -> None:
         _ = self.training_task  # Refuses a confound that does not fit the task.
+        if isinstance(options := self.model_options, PositionOptions) and options.position_range:
+            longest = max(self.protocol.train_length, self.protocol.test_length)
+            require_positions(
+                padded_length(self.task, options.computation_steps, longest), options.position_range
+            )
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -60,7 +60,7 @@ def position_table(model: SequenceModel, steps: int) -> Tensor | None:
 
 def fits_the_kernels(model: Any) -> bool:
     """They would read past the end of a parameter that a user has resized, so each is checked."""
-    if type(model) not in KINDS:
+    if type(model) not in KINDS or getattr(model, "position_range", None):
         return False
     sizes, parameters = sizes_of(model, 1), list(model.parameters())
     if sizes.num_layers and sizes.hidden_size % WIDEST_VECTOR:

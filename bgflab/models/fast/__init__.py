@@ -15,7 +15,7 @@ Weights = Mapping[str, Tensor]
 class FastPath(ABC):
     @abstractmethod
     def logits(self, weights: Weights, inputs: Tensor, noise: Sequence[Tensor] = ()) -> Tensor:
-        """Logits (runs, B, m, classes) for tokens (runs, B, n). Without `noise` there is no dropout.
+        """Logits (runs, B, m, classes) for tokens (runs, B, n). Without `noise`, as in `eval()` mode.
 
         Scratch memory is reused, so a result's backward pass must come before the next call.
         """

@@ -8,7 +8,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from bgflab.models.fast import FastPath, Weights
-from bgflab.models.positions import alibi_bias, rotated, sinusoids
+from bgflab.models.positions import (
+    alibi_bias,
+    countdown,
+    fixed_positions,
+    random_positions,
+    rotated,
+    sinusoids,
+)
 from bgflab.models.transformer import Transformer
 
 # Attention biases take queries × keys of memory, so long inputs are attended to in blocks of queries.
@@ -50,7 +57,15 @@ class FastTransformer(FastPath):
         return per_query * (steps * (self.depth - 1) + answers) + 2 * self.width**2 * steps * self.depth
 
     def draw_noise(self, generators: Iterable[torch.Generator], inputs: Tensor) -> list[Tensor]:
-        """Dropout masks, in the order they are used. Each costs 16 random bits, not a float's draw."""
+        """Any random positions (runs, T), and then the dropout masks."""
+        if not (limit := self.model.position_range):
+            return self._draw_masks(generators, inputs)
+        sources, count = list(generators), self.model.padded_length(inputs.shape[2])
+        positions = [random_positions(count, limit, inputs.device, source) for source in sources]
+        return [torch.stack(positions), *self._draw_masks(sources, inputs)]
+
+    def _draw_masks(self, generators: Iterable[torch.Generator], inputs: Tensor) -> list[Tensor]:
+        """In the order they are used. Each costs 16 random bits, not a float's draw."""
         rate = self.model.dropout.p
         if rate == 0:
             return []
@@ -69,29 +84,38 @@ class FastTransformer(FastPath):
     def logits(self, weights: Weights, inputs: Tensor, noise: Sequence[Tensor] = ()) -> Tensor:
         runs, batch_size, length = inputs.shape
         answers, masks = self.model.task.output_length(length), iter(noise)
-        h = self._embedded(weights, self.model.one_hot(inputs), masks)
+        if noise and self.model.position_range:
+            positions = next(masks)
+        else:
+            positions = fixed_positions(
+                self.model.padded_length(length), self.model.position_range, inputs.device
+            )[None]
+        h = self._embedded(weights, self.model.one_hot(inputs), positions, masks)
         for index in range(self.depth):
             layer, context = f"layers.{index}", h
             if index == self.depth - 1:
                 h = h.unflatten(1, (batch_size, -1))[:, :, -answers:].flatten(1, 2)
-            attended = self._attention(weights, f"{layer}.attention", h, context, batch_size)
+            attended = self._attention(weights, f"{layer}.attention", h, context, positions)
             h = _norm(_residual(h, attended, masks), weights, f"{layer}.attention_norm")
             update = _linear(_linear(h, weights, f"{layer}.expand").relu_(), weights, f"{layer}.contract")
             h = _norm(_residual(h, update, masks), weights, f"{layer}.feed_forward_norm")
         return _linear(h, weights, "readout").view(runs, batch_size, answers, -1)
 
-    def _embedded(self, weights: Weights, one_hot: Tensor, masks: Iterator[Tensor]) -> Tensor:
+    def _embedded(
+        self, weights: Weights, one_hot: Tensor, positions: Tensor, masks: Iterator[Tensor]
+    ) -> Tensor:
         table = weights["embedding.weight"].mT * math.sqrt(self.width)
         h = torch.bmm(one_hot.flatten(1, 2).to(table.dtype), table)
         if self.model.encoding != "sincos":
             return h
-        countdown = torch.arange(one_hot.shape[2], 0, -1, device=h.device)
-        h = (h.view(*one_hot.shape[:3], -1) + sinusoids(countdown, self.width, h.dtype)).flatten(1, 2)
+        waves = sinusoids(countdown(positions), self.width, h.dtype)
+        h = (h.view(*one_hot.shape[:3], -1) + waves[:, None]).flatten(1, 2)
         mask = next(masks, None)
         return h if mask is None else h * mask
 
-    def _attention(self, weights: Weights, layer: str, h: Tensor, context: Tensor, batch_size: int) -> Tensor:
-        """`h` holds the last positions of `context`, or all of them."""
+    def _attention(self, weights: Weights, layer: str, h: Tensor, context: Tensor, keys: Tensor) -> Tensor:
+        """`h` holds the last positions of `context`, or all of them. `keys` is (runs or 1, T)."""
+        batch_size = context.shape[1] // keys.shape[1]
 
         def by_head(x: Tensor, projection: str) -> Tensor:
             projected = _linear(x, weights, f"{layer}.{projection}")
@@ -100,14 +124,16 @@ class FastTransformer(FastPath):
             )
 
         q, k, v = by_head(h, "query"), by_head(context, "key"), by_head(context, "value")
-        keys = torch.arange(k.shape[2], device=h.device)
-        queries = keys[-q.shape[2] :]
+        queries = keys[:, -q.shape[2] :]
         if self.model.encoding == "rotary":
-            q, k = rotated(q, queries), rotated(k, keys)
-        if len(queries) <= _QUERY_BLOCK:
+            q, k = (
+                rotated(x.unflatten(0, (len(at), -1)), at[:, None, None]).flatten(0, 1)
+                for x, at in ((q, queries), (k, keys))
+            )
+        if q.shape[2] <= _QUERY_BLOCK:
             mixed = self._mix(weights, layer, q, k, v, queries, keys)
         else:
-            blocks = zip(q.split(_QUERY_BLOCK, dim=2), queries.split(_QUERY_BLOCK), strict=True)
+            blocks = zip(q.split(_QUERY_BLOCK, dim=2), queries.split(_QUERY_BLOCK, dim=1), strict=True)
             mixed = torch.cat([self._mix(weights, layer, part, k, v, at, keys) for part, at in blocks], dim=2)
         return _linear(mixed.transpose(1, 2).reshape(h.shape), weights, f"{layer}.output")
 
@@ -116,9 +142,9 @@ class FastTransformer(FastPath):
     ) -> Tensor:
         if self.model.encoding == "relative":
             return self._mix_relative(weights, layer, q, k, v, queries, keys)
-        bias = (
-            alibi_bias(queries, keys, self.heads, q.dtype)[None] if self.model.encoding == "alibi" else None
-        )
+        bias = alibi_bias(queries, keys, self.heads, q.dtype) if self.model.encoding == "alibi" else None
+        if bias is not None and len(bias) > 1:
+            bias = bias.repeat_interleave(len(q) // len(bias), dim=0)
         return functional.scaled_dot_product_attention(q, k, v, bias)
 
     def _mix_relative(
@@ -126,13 +152,21 @@ class FastTransformer(FastPath):
     ) -> Tensor:
         content_bias, position_bias = weights[f"{layer}.content_bias"], weights[f"{layer}.position_bias"]
         runs, scale = len(content_bias), q.shape[-1] ** -0.5
-        offsets = torch.arange(1 - len(keys), len(keys), device=q.device)
-        by_offset = sinusoids(offsets, self.width, q.dtype) @ weights[f"{layer}.position.weight"].mT * scale
-        by_offset = by_offset.unflatten(2, (self.heads, -1)).transpose(1, 2)
-        by_pair = by_offset[:, :, queries[:, None] - keys + len(keys) - 1]
+        by_pair = self._offset_keys(weights[f"{layer}.position.weight"], queries, keys, scale)
 
         q = q.unflatten(0, (runs, -1))
         position_scores = torch.einsum("rbhqd,rhqkd->rbhqk", q + position_bias[:, None, :, None], by_pair)
         content_scores = ((q + content_bias[:, None, :, None]) * scale).flatten(0, 1) @ k.mT
         scores = content_scores.unflatten(0, (runs, -1)) + position_scores
         return scores.flatten(0, 1).softmax(dim=-1) @ v
+
+    def _offset_keys(self, projection: Tensor, queries: Tensor, keys: Tensor, scale: float) -> Tensor:
+        """The projected sinusoid of each pair's offset: (runs, heads, queries, keys, head size)."""
+        span, pairs = self.model.position_range or keys.shape[1], queries[:, :, None] - keys[:, None]
+        table = sinusoids(torch.arange(1 - span, span, device=keys.device), self.width, projection.dtype)
+        if self.model.position_range:
+            by_pair = table[pairs.flatten(1) + span - 1] @ projection.mT * scale
+            return by_pair.view(len(projection), *pairs.shape[1:], self.heads, -1).movedim(3, 1)
+        # Plain offsets repeat, so each is projected once.
+        by_offset = (table @ projection.mT * scale).unflatten(2, (self.heads, -1)).transpose(1, 2)
+        return by_offset[:, :, pairs[0] + span - 1]
