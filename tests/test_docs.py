@@ -6,7 +6,6 @@ import pytest
 from helpers import ROOT
 
 from bgflab import reports, runs, studies, sudoku, tasks
-from bgflab.analysis.curriculum import measures
 from bgflab.runs.identity import run_id
 from bgflab.studies import headline
 
@@ -51,10 +50,17 @@ def test_the_readme_agrees_with_the_main_benchmark():
 def test_the_sudoku_page_agrees_with_the_pilot():
     text, store = (ROOT / "docs/sudoku.md").read_text(encoding="utf-8"), ROOT / "data/results"
     pilot = map(run_id, studies.find(str(ROOT / "data/sudoku_pilot.toml")).at().specs)
-    found = {key: measures(runs.load_history(store, key), (3_000, 4_000, 2_000)) for key in pilot}
-    (shown,) = (key for key in found if key in text)
-    assert "is {trained:.0%} on what it was trained on, and {final:.0%} on".format_map(found[shown]) in text
-    assert sum(0.65 < each["full_house_learned"] < 0.75 for each in found.values()) > 1
+    table = runs.load(store).set_index("run_id").loc[list(pilot)]
+    (shown,) = (key for key in table.index if key in text)
+    ending = "{final_train_accuracy:.0%} on what it was trained on, and {final_test_accuracy:.0%} on"
+    assert ending.format_map(table.loc[shown]) in text
+    early = runs.load_history(store, table.index).query("step == 3_000")
+    assert early["full_house_accuracy"].between(0.65, 0.75).sum() > 1
+    shared = table[table["share_layers"].astype(bool)]
+    by_rate = shared.query("synaptic_strength == 0").pivot_table("final_train_accuracy", "lr", "optimizer")
+    assert by_rate.idxmax().to_dict() == {"adam": 5e-4, "bgf": 5e-4}
+    by_c = shared.query("synaptic_strength > 0").set_index("synaptic_strength")["final_train_accuracy"]
+    assert f"{by_c[0.05]:.0%} with c = 0.05 and {by_c[0.15]:.0%} with 0.15" in text
     model = runs.load_model(store, shown)
     replies = [
         sudoku.ask(model, each) for each in sudoku.sample(count=20, board_size=4, digit=3, house="box")

@@ -57,6 +57,7 @@ USED_BY_NOTEBOOKS = {
     "Comparison.to_latex": "path",
     "plots.learning_curves": "history chance title train_length test_length",
     "plots.accuracy_by_length": "table chance title train_length",
+    "plots.sudoku_boards": "questions",
     "studies.headline.as_tables": "live",
     "studies.headline.stored": "store scale",
     "studies.headline.success_counts": "results",
@@ -70,6 +71,9 @@ USED_BY_NOTEBOOKS = {
     "reports.Sharpness.level_table": "fitted_only",
     "reports.OptimizerComparisons.gain_table": "fitted_only",
     "reports.Sharpness.slice_table": "distance",
+    "reports.SudokuGeneralisation.ablation_table": "held_out",
+    "reports.SudokuGeneralisation.retention_table": "held_out",
+    "reports.SudokuGeneralisation.curve_plot": "held_out",
 }
 REPORTS = {
     "SpuriousCorrelations": "mean_plot cue_plot length_plot solved_table speed_plot",
@@ -83,6 +87,7 @@ REPORTS = {
     "Sharpness": "paired_plot same_rate_table full_length_table slice_plot prediction_plot prediction_table",
     "ExtremeLength": "missing_duplicate_plot missing_duplicate_table solved_plot holding_table partial_plot "
     "partial_table",
+    "SudokuGeneralisation": "dimension_table",
 }
 for _report, _methods in REPORTS.items():
     USED_BY_NOTEBOOKS[f"reports.{_report}"] = "store scale paper"

@@ -145,7 +145,7 @@ def test_studies_share_their_plain_runs_with_the_main_benchmark(name, shared):
 
 @pytest.mark.parametrize("scale", ["laptop", "paper"])
 def test_runs_with_spectra_belong_to_no_other_study(scale):
-    names = set(studies.STUDIES.names()) - {"sudoku_oodg"}
+    names = studies.STUDIES.names()
     ids = {name: set(map(run_id, studies.find(name).at(scale).specs)) for name in names}
     assert ids.pop("train_test_splitting").isdisjoint(set.union(*ids.values()))
 

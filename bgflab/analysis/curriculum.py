@@ -9,7 +9,6 @@ from bgflab.sudoku.language import CAN_CONTAIN, FULL_HOUSE
 RELIABLE = 0.9
 _FINAL_SHARE = 0.2
 _FINAL_MEANS = {
-    "trained": "hidden_single_accuracy",
     "final": "test_accuracy",
     "final_answer": "test_answer_accuracy",
     "final_prompted": "test_prompted_accuracy",

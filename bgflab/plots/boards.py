@@ -1,13 +1,12 @@
 """Sudoku boards, with what a question asks about marked."""
 
-from collections.abc import Sequence
-
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
+from bgflab._checks import InputError
 from bgflab.sudoku import Question
 from bgflab.sudoku.geometry import BOX_HEIGHT
 
@@ -40,8 +39,11 @@ def _draw(axes: Axes, question: Question) -> None:
     axes.set_title(_heading(question), fontsize=10)
 
 
-def boards(questions: Sequence[Question]) -> Figure:
+def sudoku_boards(*questions: Question) -> Figure:
     """Side by side. The digit that is asked about is bold wherever it stands."""
+    if not questions or not all(isinstance(each, Question) for each in questions):
+        kinds = ", ".join(type(each).__name__ for each in questions) or "none"
+        raise InputError(f"sudoku_boards takes questions, each as its own argument; got {kinds}")
     size = (1 + 3.2 * len(questions), 4.5)
     figure, grid = plt.subplots(1, len(questions), figsize=size, squeeze=False, layout="constrained")
     for axes, question in zip(grid[0], questions, strict=True):

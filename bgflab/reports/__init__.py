@@ -6,6 +6,7 @@ from bgflab.reports.optimizers import OptimizerComparisons
 from bgflab.reports.sharpness import Sharpness
 from bgflab.reports.splitting import TrainTestSplitting
 from bgflab.reports.spurious import SpuriousCorrelations
+from bgflab.reports.sudoku import SudokuGeneralisation
 
 __all__ = [
     "ExtremeLength",
@@ -13,5 +14,6 @@ __all__ = [
     "OptimizerComparisons",
     "Sharpness",
     "SpuriousCorrelations",
+    "SudokuGeneralisation",
     "TrainTestSplitting",
 ]

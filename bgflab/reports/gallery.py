@@ -12,6 +12,7 @@ from bgflab.reports import (
     OptimizerComparisons,
     Sharpness,
     SpuriousCorrelations,
+    SudokuGeneralisation,
     TrainTestSplitting,
 )
 from bgflab.runs import StoreError
@@ -26,6 +27,7 @@ REPORTS = (
     OptimizerComparisons,
     Sharpness,
     ExtremeLength,
+    SudokuGeneralisation,
 )
 
 

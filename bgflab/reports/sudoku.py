@@ -41,7 +41,7 @@ class SudokuGeneralisation(Report):
     _FIGURES = ("curve_plot",)
 
     def _load(self, scale: str) -> StoredRuns:
-        return StoredRuns(STUDY, scale, self._store)
+        return StoredRuns(STUDY, scale, self._store, finished_seeds=True)
 
     @cached_property
     def _table(self) -> pd.DataFrame:
@@ -56,7 +56,8 @@ class SudokuGeneralisation(Report):
         table = table.join(pd.DataFrame(found)).assign(
             wide=table["hidden_size"] > table["hidden_size"].min(), synaptic=table["synaptic_strength"] > 0
         )
-        return _named(table.assign(fitted=table["trained"] >= MASTERED))
+        trained = table["final_train_accuracy"].fillna(0)
+        return _named(table.assign(trained=trained, fitted=trained >= MASTERED))
 
     def _published(self, table: str = "sudoku_tables_2_3_6") -> pd.DataFrame:
         return _named(self._paper(table).assign(optimizer="adam", seed=0))

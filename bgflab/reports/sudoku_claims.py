@@ -18,6 +18,10 @@ def _runs_of(table: pd.DataFrame, variant: Variant, held_out: str) -> pd.DataFra
     return table[(table["variant"] == str(variant)) & (table["held_out"] == held_out)]
 
 
+def _by(gain: Estimate) -> str:
+    return f"By {gain:.0f} over {gain.units} seed{'s' * (gain.units != 1)}"
+
+
 def effect(table: pd.DataFrame, switch: str, column: str, on: Any = True, off: Any = False) -> Estimate:
     """In points, between runs that differ in this switch alone, over the seeds that all such pairs have."""
     others = [name for name in (*Variant._fields, "held_out") if name != switch]
@@ -59,7 +63,7 @@ def _switch_claims(ours: pd.DataFrame, paper: pd.DataFrame) -> Iterator[Claim]:
             switch, parts = "share_digits", [each.assign(separate_board=False) for each in parts]
         theirs, found = (effect(each, switch, column, raises, not raises) for each in parts)
         published = f"By {theirs.value:.0f} points, between medians"
-        yield Claim(text, published, f"By {found:.0f} over {found.units} seeds", found, claimed=theirs.value)
+        yield Claim(text, published, _by(found), found, claimed=theirs.value)
 
 
 def claims(ours: pd.DataFrame, paper: pd.DataFrame) -> Iterator[Claim]:
@@ -74,4 +78,4 @@ def claims(ours: pd.DataFrame, paper: pd.DataFrame) -> Iterator[Claim]:
         ("And with SI", "synaptic"),
     ):
         gain = effect(ours.query(where), "optimizer", "final", "bgf", "adam")
-        yield Claim(text, "Not tested", f"By {gain:.0f} over {gain.units} seeds", gain)
+        yield Claim(text, "Not tested", _by(gain), gain)

@@ -40,7 +40,8 @@ def measured(store: StorePath, measurement: Measurement, run_ids: Sequence[str])
 class StoredRuns:
     """Raises a StoreError with the command that makes any missing runs.
 
-    `models` and `part` keep only those runs.
+    `models` and `part` keep only those runs. With `finished_seeds`, the first seed's runs are enough,
+    and a seed that lacks any run is left out.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class StoredRuns:
         store: StorePath,
         models: Sequence[str] = (),
         part: str | None = None,
+        finished_seeds: bool = False,
     ) -> None:
         experiment = filtered(study.at(scale, part), models=models)
         self.store, self.scale, self.measurements = store, experiment.scale, experiment.measurements
@@ -58,10 +60,14 @@ class StoredRuns:
             f"bgflab sweep {study.name} --scale {self.scale}{only} --store {shlex.quote(str(store))}"
         )
         plan = Plan(experiment, Store(store))
-        if missing := [key for key in plan.run_ids if plan.status(key) != "done"]:
+        missing = [key for key in plan.run_ids if plan.status(key) != "done"]
+        unfinished = {plan.specs[key].protocol.seed for key in missing}
+        self.run_ids = [key for key in plan.run_ids if plan.specs[key].protocol.seed not in unfinished]
+        self._left_out = len(plan.run_ids) - len(self.run_ids)
+        # Later seeds may have only some of the cells, so the first is always needed.
+        if missing and (not finished_seeds or experiment.specs[0].protocol.seed in unfinished):
             count = f"{len(missing)} of {len(plan.run_ids)}"
             raise runs.StoreError(f"{store} lacks {count} runs; make them with: {self.command}")
-        self.run_ids = plan.run_ids
 
     @cached_property
     def history(self) -> pd.DataFrame:
@@ -98,4 +104,6 @@ class StoredRuns:
             lines.append(f"  {sizes}: {', '.join(sorted(set(group['model'])))}")
         if diverged := table["diverged"].sum():
             lines.append(f"  {diverged} diverged, and count as guessing at the last step")
+        if self._left_out:
+            lines.append(f"  {self._left_out} more runs are left out, since their seeds are not finished")
         return "\n".join([*lines, f"Made by: {self.command}"])

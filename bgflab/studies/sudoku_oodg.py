@@ -93,7 +93,7 @@ _PAPER = _Sizes(narrow={"hidden_size": 90}, wide={"hidden_size": 252}, settings=
 
 _SMALL = {"board_size": 4, "feed_forward": 128, "position_labels": 36, "batch_size": 64, "test_examples": 400}
 _PHASES = {"full_house_steps": 5_000, "can_contain_steps": 4_000, "hidden_single_steps": 2_000}
-# The rates, c and phases come from data/sudoku_pilot.toml. At these rates SI needs the decay too, to fit.
+# The rates, c and phases come from data/sudoku_pilot.toml. Its runs all have the decay, SI or not.
 _LAPTOP = _Sizes(
     narrow={"hidden_size": 48, "lr": 2e-3},
     wide={"hidden_size": 96, "lr": 5e-4},

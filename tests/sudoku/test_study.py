@@ -3,13 +3,16 @@ import math
 import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
-from helpers import ON_CPU, PAPER, edited, verdict_rows
+from helpers import ON_CPU, PAPER, QUICK, edited, verdict_rows
 
 import bgflab
-from bgflab import studies, sudoku
+from bgflab import runs, studies, sudoku
 from bgflab.analysis.curriculum import measures
-from bgflab.plots.boards import boards
-from bgflab.reports.sudoku import SudokuGeneralisation
+from bgflab.plots import sudoku_boards
+from bgflab.reports import SudokuGeneralisation
+from bgflab.runs.identity import run_id
+from bgflab.studies.stored import StoredRuns
+from bgflab.studies.study import Scale, Study
 from bgflab.studies.sudoku_oodg import SPLITS, WINNER
 from bgflab.training.curriculum.exams import SCORES
 from bgflab.training.packing import pack
@@ -66,7 +69,7 @@ def test_the_measures_of_a_run_are_the_papers():
 @pytest.mark.parametrize(("curve", "peak"), [([], 0), ([0.5] * 9, 0.5)])
 def test_a_run_that_diverged_ends_at_nothing(curve, peak):
     found = measures(history_of(curve), (10, 20, 100))
-    assert (found["peak"], found["final"], found["trained"]) == (peak, 0, 0)
+    assert (found["peak"], found["final"]) == (peak, 0)
     assert math.isnan(found["updates_to_90"])
 
 
@@ -85,7 +88,8 @@ def report(smoke_store, tmp_path_factory):
             flag * gain for flag, gain in zip(flags, [0.4, 0.03, -0.02, 0.1, 0.05], strict=True)
         )
         count = len(history["step"])
-        history |= {name: [score] * count for name in SCORES} | {"hidden_single_accuracy": [1.0] * count}
+        history |= {name: [score] * count for name in SCORES}
+        record["summary"]["final_train_accuracy"] = 1.0
 
     store = edited(smoke_store, tmp_path_factory.mktemp("planted"), change, sudoku=True)
     return SudokuGeneralisation(store, "smoke", PAPER)
@@ -117,15 +121,31 @@ def test_every_split_renders_from_runs_that_learned_nothing(held_out, variants, 
     assert "30 runs at smoke scale" in repr(report)
 
 
+def test_a_seed_that_lacks_a_run_is_left_out_whole(tmp_path):
+    grid = {"task": "PC", "optimizer": ["adam", "bgf"], "seed": [0, 1, 2], "hidden_size": 8, **QUICK}
+    study = Study("seeds", {"laptop": Scale([grid])})
+    bgflab.sweep(**grid, store=tmp_path, workers=1, **ON_CPU)
+    files = {spec.protocol.seed: tmp_path / f"runs/{run_id(spec)}.json" for spec in study.at().specs}
+    files[1].unlink()
+    stored = StoredRuns(study, "laptop", tmp_path, finished_seeds=True)
+    assert sorted(stored.records["seed"]) == [0, 0, 2, 2]
+    assert "2 more runs are left out" in repr(stored)
+    files[0].unlink()
+    with pytest.raises(runs.StoreError, match="lacks 2 of 6 runs"):
+        StoredRuns(study, "laptop", tmp_path, finished_seeds=True)
+
+
 def test_a_board_marks_its_target_and_house():
     question = sudoku.question("1... ...2 ..4. .3..", "hidden_single", digit=2, cell=(1, 2), house="column")
-    figure = boards([question, *sudoku.sample("can_contain")])
+    figure = sudoku_boards(question, *sudoku.sample("can_contain"))
     plt.close(figure)
     shaded = [tuple(patch.get_center()[::-1]) for patch in figure.axes[0].patches]
     assert shaded == [(2, 2), (3, 2), (4, 2), (1, 2)]
     digits = {text.get_position()[::-1]: text.get_text() for text in figure.axes[0].texts if text.get_text()}
     assert digits == {(1, 1): "1", (2, 4): "2", (3, 3): "4", (4, 2): "3"}
     assert len(figure.axes[1].patches) == 5
+    with pytest.raises(ValueError, match="each as its own argument; got list"):
+        sudoku_boards([question])
 
 
 def test_status_finds_the_study_by_its_task_or_model(cli, smoke_store):
