@@ -1,13 +1,15 @@
 """Estimates with 95% intervals, and the rule that turns one into a verdict."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
 REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE = "Reproduced", "Not reproduced", "Inconclusive"
+_RESAMPLES = 4_000
 
 
 class Estimate(NamedTuple):
@@ -67,6 +69,41 @@ def share_of(outcomes: ArrayLike) -> Estimate:
     test = stats.binomtest(int(flags.sum()), len(flags))
     low, high = test.proportion_ci()
     return Estimate(test.statistic, low, high, len(flags), test.pvalue)
+
+
+def _resampled(
+    values: NDArray[np.float64], statistic: Callable[[NDArray[np.float64]], NDArray[np.float64]], null: float
+) -> Estimate:
+    """With the percentile bootstrap's interval. `statistic` reduces the last axis."""
+    known = values[~np.isnan(values)]
+    value = float(statistic(known)) if len(known) else math.nan
+    if len(known) < 2:
+        return Estimate(value, math.nan, math.nan, len(known), math.nan)
+    # Sorted and seeded, so that the same values always give the same interval.
+    draws = statistic(np.random.default_rng(0).choice(np.sort(known), (_RESAMPLES, len(known))))
+    low, high = np.quantile(draws, [0.025, 0.975])
+    return Estimate(
+        value, low, high, len(known), min(1, 2 * min(np.mean(draws <= null), np.mean(draws >= null)))
+    )
+
+
+def median_of(values: ArrayLike) -> Estimate:
+    return _resampled(np.asarray(values, dtype=float), lambda x: np.median(x, axis=-1), 0)
+
+
+def interquartile_mean_of(values: ArrayLike) -> Estimate:
+    """The mean without the lowest and the highest quarter."""
+    return _resampled(np.asarray(values, dtype=float), lambda x: stats.trim_mean(x, 0.25, axis=-1), 0)
+
+
+def chance_to_beat(scores: ArrayLike, baseline: ArrayLike) -> float:
+    """That one of the scores is above one of the baseline's. A tie counts half."""
+    return float((1 + np.sign(np.subtract.outer(scores, baseline)).mean()) / 2)
+
+
+def probability_of_improvement(chances: ArrayLike) -> Estimate:
+    """From each cell's `chance_to_beat`. Whole cells are resampled, since three seeds are too few to be."""
+    return _resampled(np.asarray(chances, dtype=float), lambda x: np.mean(x, axis=-1), 0.5)
 
 
 def ranking(gains: ArrayLike) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,20 +26,33 @@ Seeds = Annotated[list[str] | None, typer.Option("--seed", help="Only these seed
 _STATES = ("done", "running", "failed", "missing")
 
 
-def _experiment(study: str, scale: str | None, *filters: list[str] | None) -> "Experiment":
+def _stages(study: str, scale: str | None, store: Path, *filters: list[str] | None) -> Iterator["Experiment"]:
+    """Those that the filters leave any runs of. Each is chosen only when it is asked for."""
     from bgflab import studies
-    from bgflab.studies.study import filtered
+    from bgflab.studies.study import NoSuchRuns, filtered
 
     tasks, models, optimizers, seeds = map(listed, filters)
     for seed in seeds:
         if not seed.isdecimal():
             raise InputError(f"seed must be a whole number, got {seed!r}")
-    return filtered(studies.find(study).at(scale), tasks, models, optimizers, [int(seed) for seed in seeds])
+    misses, is_found = [], False
+    for stage in studies.find(study).stages(scale, store):
+        try:
+            chosen = filtered(stage, tasks, models, optimizers, [int(seed) for seed in seeds])
+        except NoSuchRuns as miss:
+            misses.append(miss)
+        else:
+            is_found = True
+            yield chosen
+    if not is_found:
+        raise misses[0]
 
 
 def _counts(plan: "Plan") -> str:
     counts = Counter(map(plan.status, plan.run_ids))
+    number, count = plan.experiment.stage
     name = f"{plan.experiment.study} at {plan.experiment.scale} scale"
+    name += f", stage {number} of {count}" * (count > 1)
     return f"{name}: {len(plan.run_ids)} runs; " + ", ".join(f"{counts[state]} {state}" for state in _STATES)
 
 
@@ -82,27 +96,29 @@ def sweep(
     if not checkpoint_every >= 0:
         raise InputError(f"checkpoint-every must be 0 or more seconds, got {checkpoint_every}")
     whole_number("stack-size", 1 if stack_size is None else stack_size)
-    experiment = _experiment(study, scale, task, model, optimizer, seed)
-    placement = Placement.checked(
-        experiment.specs, device, workers, None if dry_run else scheduler, cuda_graphs
-    )
-    plan = Plan(experiment, Store(store), placement.device.type, stack_size, (int(parts[1]), int(parts[2])))
-
-    typer.echo(_counts(plan))
-    if dry_run:
-        _print_estimate(plan, placement.device, placement.count)
-        return
-    running = Sweep(
-        plan, device, checkpoint_every=checkpoint_every, keep_weights=weights, cuda_graphs=cuda_graphs
-    )
-    try:
-        running.run(placement.start_workers())
-    except KeyboardInterrupt:
-        typer.echo("Stopped. Finished runs are stored, and the same command resumes the rest.", err=True)
-        raise typer.Exit(130) from None
-    typer.echo(_counts(plan))
-    _report_failures(plan, running.failures)
-    raise typer.Exit(1 if running.failures else 0)
+    cluster, share = None if dry_run else scheduler, (int(parts[1]), int(parts[2]))
+    for experiment in _stages(study, scale, store, task, model, optimizer, seed):
+        placement = Placement.checked(experiment.specs, device, workers, cluster, cuda_graphs)
+        plan = Plan(experiment, Store(store), placement.device.type, stack_size, share)
+        typer.echo(_counts(plan))
+        if dry_run:
+            _print_estimate(plan, placement.device, placement.count)
+            continue
+        running = Sweep(
+            plan, device, checkpoint_every=checkpoint_every, keep_weights=weights, cuda_graphs=cuda_graphs
+        )
+        try:
+            running.run(placement.start_workers())
+        except KeyboardInterrupt:
+            typer.echo("Stopped. Finished runs are stored, and the same command resumes the rest.", err=True)
+            raise typer.Exit(130) from None
+        typer.echo(_counts(plan))
+        _report_failures(plan, running.failures)
+        if running.failures:
+            raise typer.Exit(1)
+    number, count = experiment.stage
+    if number < count:
+        typer.echo(f"Once the store has all of stage {number}, this command chooses the next stage's runs.")
 
 
 def _print_estimate(plan: "Plan", device: "torch.device", workers: int) -> None:
@@ -135,10 +151,11 @@ def status(
 
     if not store.exists():
         typer.echo(f"There is no store at {store} yet.", err=True)
-    experiments, misses = [], []
+    experiments: list[Experiment] = []
+    misses = []
     for name in [study] if study else STUDIES.names():
         try:
-            experiments.append(_experiment(name, scale, task, model, optimizer, seed))
+            experiments += _stages(name, scale, store, task, model, optimizer, seed)
         except NoSuchRuns as miss:
             misses.append(miss)
     if not experiments:

@@ -23,6 +23,7 @@ from bgflab.reports.cells import (
     gain_summary,
     gains,
     in_fitted_cells,
+    overall_gain,
     side_by_side,
     three_views,
 )
@@ -30,7 +31,8 @@ from bgflab.reports.speed import head_starts, spreads
 from bgflab.reports.verdicts import Verdicts
 from bgflab.studies import headline, main_benchmark
 from bgflab.studies.cells import TRANSFORMERS
-from bgflab.studies.stored import FITTED, SOLVED, StoredRuns
+from bgflab.studies.selection import SOLVED
+from bgflab.studies.stored import FITTED, StoredRuns
 
 
 def _family(model: str) -> str:
@@ -86,6 +88,11 @@ class MainBenchmark(Report):
             for cells, part in (("all", table), ("fitted", in_fitted_cells(table))):
                 rows[heading, cells] = gain_summary(100 * gains(part, column))
         return pd.DataFrame.from_dict(rows, orient="index")
+
+    def overall_table(self) -> pd.DataFrame:
+        """BGF's gain over Adam in points, by several measures, with intervals over cells."""
+        views = self._views | {"Ours, last step, fitted cells": (in_fitted_cells(self._runs.table), LAST)}
+        return pd.DataFrame({heading: overall_gain(*view) for heading, view in views.items() if len(view[0])})
 
     def gain_plot(self) -> Figure:
         panels = {}

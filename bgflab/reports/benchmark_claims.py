@@ -6,7 +6,7 @@ from bgflab.analysis.statistics import mean_of, share_of
 from bgflab.reports.cells import BEST, CELL, LAST, TRAIN, gains, in_fitted_cells, side_by_side, wins_among
 from bgflab.reports.speed import head_starts, spreads
 from bgflab.reports.verdicts import Claim, counted
-from bgflab.studies.stored import SOLVED
+from bgflab.studies.selection import SOLVED
 
 _NEARLY_PERFECT = 0.95
 

@@ -5,7 +5,15 @@ from collections.abc import Sequence
 import pandas as pd
 
 from bgflab import tasks
-from bgflab.analysis.statistics import Estimate, mean_of, share_of
+from bgflab.analysis.statistics import (
+    Estimate,
+    chance_to_beat,
+    interquartile_mean_of,
+    mean_of,
+    median_of,
+    probability_of_improvement,
+    share_of,
+)
 from bgflab.plots.style import MODELS
 
 CELL = ["task", "model"]
@@ -48,6 +56,20 @@ def gain_summary(points: "pd.Series[float]") -> dict[str, object]:
         "losses": (points < 0).sum(),
         "mean gain in points": f"{mean_of(points):+.1f}",
         "median": round(points.median(), 1) + 0,
+    }
+
+
+def overall_gain(table: pd.DataFrame, column: str) -> dict[str, str]:
+    """BGF's over Adam, by measures that large gains in a few cells sway less and less."""
+    points = 100 * gains(table, column)
+    scores = table.groupby([*CELL, "optimizer"])[column].agg(list).unstack()
+    chances = [chance_to_beat(*pair) for pair in zip(scores["bgf"], scores["adam"], strict=True)]
+    return {
+        "wins, ties, losses": "{wins}, {ties}, {losses}".format_map(gain_summary(points)),
+        "mean gain": f"{mean_of(points):+z.1f}",
+        "interquartile mean": f"{interquartile_mean_of(points):+z.1f}",
+        "median": f"{median_of(points):+z.1f}",
+        "probability of improvement": f"{probability_of_improvement(chances):.0%}",
     }
 
 

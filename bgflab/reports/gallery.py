@@ -7,9 +7,12 @@ from typing import TypeVar
 from matplotlib.figure import Figure
 
 from bgflab.reports import (
+    BestRecipes,
     ExtremeLength,
+    FairTuning,
     MainBenchmark,
     OptimizerComparisons,
+    ParityShortcut,
     Sharpness,
     SpuriousCorrelations,
     SudokuGeneralisation,
@@ -28,6 +31,9 @@ REPORTS = (
     Sharpness,
     ExtremeLength,
     SudokuGeneralisation,
+    ParityShortcut,
+    FairTuning,
+    BestRecipes,
 )
 
 

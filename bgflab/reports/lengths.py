@@ -14,7 +14,8 @@ from bgflab.reports.cells import CELL, gains, in_paper_order, shortest_runs, win
 from bgflab.reports.verdicts import Claim, Verdicts, counted
 from bgflab.studies import main_benchmark
 from bgflab.studies.cells import RECURRENT
-from bgflab.studies.stored import SOLVED, StoredRuns
+from bgflab.studies.selection import SOLVED
+from bgflab.studies.stored import StoredRuns
 
 _MILESTONES = [100, 200, 500, 1000, 10_000]
 _RUN = [*CELL, "optimizer", "run_id"]

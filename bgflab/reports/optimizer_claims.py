@@ -6,7 +6,7 @@ from bgflab.analysis.statistics import mean_of, share_of
 from bgflab.plots.style import METHODS
 from bgflab.reports.cells import BEST, gains, three_views
 from bgflab.reports.verdicts import Claim, counted
-from bgflab.studies.stored import SOLVED
+from bgflab.studies.selection import SOLVED
 
 RIVALS = {"adam": "Table 1", "sam": "Tables 2, A11", "swad": "Tables 2, A11", "lpf_sgd": "Tables 2, A11"}
 RIVALS |= {"add": "Table A8", "adamw": "Table A9"}

@@ -24,7 +24,8 @@ from bgflab.reports.cells import (
 from bgflab.reports.optimizer_claims import RIVALS, duel, leads, momentum_claims, rival_claims
 from bgflab.reports.verdicts import Verdicts
 from bgflab.studies import optimizer_comparisons
-from bgflab.studies.stored import FITTED, SOLVED, StoredRuns
+from bgflab.studies.selection import SOLVED
+from bgflab.studies.stored import FITTED, StoredRuns
 
 _OPTIMIZERS = ["adam", "bgf", "add", "sam", "swad", "lpf_sgd", "adamw", "bgf_decay"]
 _USUAL_MOMENTUM = 0.9

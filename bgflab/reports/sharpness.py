@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bgflab import runs, tasks
+from bgflab import tasks
 from bgflab.analysis.slices import loss_slice
 from bgflab.analysis.statistics import Estimate, mean_of, rank_correlation
 from bgflab.plots.dots import dots_by_row, paired_dots
@@ -15,7 +15,6 @@ from bgflab.plots.style import LEVELS, task_label
 from bgflab.reports.base import Report
 from bgflab.reports.cells import CELL, LAST, in_fitted_cells, shortest_runs, side_by_side, wins_among
 from bgflab.reports.verdicts import Claim, Verdicts, counted
-from bgflab.runs.store import Store
 from bgflab.studies import main_benchmark
 from bgflab.studies.cells import RECURRENT
 from bgflab.studies.stored import StoredRuns
@@ -93,12 +92,7 @@ class Sharpness(Report):
     def _slices(self) -> pd.DataFrame:
         chosen, parts = self._runs.table.query("task == @_SLICED_TASK"), []
         for run in chosen[~chosen["diverged"]].to_dict("records"):
-            if not Store(self._store).has_weights(run["run_id"]):
-                raise runs.StoreError(
-                    f"{self._store} keeps no weights for {_SLICED_TASK}. Make them in a new store with: "
-                    f"bgflab sweep main_benchmark --scale {self._scale} --store NEW"
-                )
-            model = runs.load_model(self._store, run["run_id"])
+            model = self._runs.model(run["run_id"])
             protocol = (run["train_length"], run["test_length"], run["seed"])
             points = loss_slice(model, tasks.get(_SLICED_TASK), _DISTANCES, *protocol)
             parts.append(points.assign(run_id=run["run_id"]))

@@ -23,6 +23,8 @@ class Experiment:
     scale: str = "custom"
     own_measurements: Mapping[RunSpec, tuple[Measurement, ...]] = field(default_factory=dict)
     """For the runs that do not take `measurements`."""
+    stage: tuple[int, int] = (1, 1)
+    """Which of how many. The runs of a later one depend on the results of those before it."""
 
     def __post_init__(self) -> None:
         for spec in self.specs:

@@ -4,9 +4,12 @@ from pathlib import Path
 
 from bgflab._checks import Registry
 from bgflab.studies import (
+    best_recipes,
+    fair_tuning,
     main_benchmark,
     optimizer_comparisons,
     paper_size_rnn,
+    parity_shortcut,
     quickstart,
     spurious_correlations,
     sudoku_oodg,
@@ -24,6 +27,9 @@ for _module in (
     train_test_splitting,
     optimizer_comparisons,
     sudoku_oodg,
+    parity_shortcut,
+    fair_tuning,
+    best_recipes,
 ):
     STUDIES.add(_module.STUDY.name, _module.STUDY)
 

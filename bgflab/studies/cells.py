@@ -5,6 +5,8 @@ from typing import Any
 RECURRENT = ["rnn", "stack_rnn", "tape_rnn", "lstm"]
 TRANSFORMERS = ["transformer_none", "transformer_sincos", "transformer_alibi", "transformer_relative"]
 SEEDS = [0, 1, 2]
+FIRST_FRESH_SEED = 30
+"""From here to 99, seeds choose no setting in any study, and so can test one."""
 
 # Adam's rate, BGF's rate (both in units of 1e-4) and the balance, for the models in RECURRENT. The authors'
 # code gives tuned values for these cells only; the others run at 5, 5 and 0.2.

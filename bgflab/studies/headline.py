@@ -10,7 +10,8 @@ from bgflab import plots, runs, tasks
 from bgflab.analysis.statistics import share_of
 from bgflab.runs.tables import load_runs
 from bgflab.studies.quickstart import STUDY
-from bgflab.studies.stored import SOLVED, StoredRuns
+from bgflab.studies.selection import SOLVED
+from bgflab.studies.stored import StoredRuns
 from bgflab.training import Run
 
 

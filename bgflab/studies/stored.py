@@ -2,18 +2,20 @@
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import pandas as pd
+from torch import nn
 
 from bgflab import runs, tasks
 from bgflab.runs.measurement import Measurement
 from bgflab.runs.plan import Plan
 from bgflab.runs.store import Store
 from bgflab.runs.tables import StorePath, load_runs
+from bgflab.studies.selection import SOLVED, with_settings
 from bgflab.studies.study import Study, filtered
 
-SOLVED = 0.9
 FITTED = 0.9
 _SMOOTHED_OVER = 5
 
@@ -53,13 +55,15 @@ class StoredRuns:
         part: str | None = None,
         finished_seeds: bool = False,
     ) -> None:
-        experiment = filtered(study.at(scale, part), models=models)
+        stages = list(study.stages(scale, store, part))
+        specs = [spec for stage in stages for spec in stage.specs]
+        experiment = filtered(replace(stages[0], specs=specs), models=models)
         self.store, self.scale, self.measurements = store, experiment.scale, experiment.measurements
         only = f" --model {','.join(models)}" if models else ""
-        self.command = (
-            f"bgflab sweep {study.name} --scale {self.scale}{only} --store {shlex.quote(str(store))}"
-        )
+        self._sweep = f"bgflab sweep {study.name} --scale {self.scale}{only}"
+        self.command = f"{self._sweep} --store {shlex.quote(str(store))}"
         plan = Plan(experiment, Store(store))
+        self._specs = plan.specs
         missing = [key for key in plan.run_ids if plan.status(key) != "done"]
         unfinished = {plan.specs[key].protocol.seed for key in missing}
         self.run_ids = [key for key in plan.run_ids if plan.specs[key].protocol.seed not in unfinished]
@@ -85,9 +89,20 @@ class StoredRuns:
         table = self.records.assign(level=[task.level for task in found])
         return judged(table.assign(chance=[task.chance for task in found]), self.history)
 
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """The `table`, `with_settings`."""
+        return with_settings(self.table, self._specs)
+
     def labelled(self, rows: pd.DataFrame, *columns: str) -> pd.DataFrame:
         """`rows`, with these columns of their runs."""
         return self.table[["run_id", *columns]].merge(rows)
+
+    def model(self, run_id: str) -> nn.Module:
+        if not Store(self.store).has_weights(run_id):
+            remedy = f"Make them in a new store with: {self._sweep} --store NEW"
+            raise runs.StoreError(f"{self.store} keeps no weights for {self._specs[run_id]}. {remedy}")
+        return runs.load_model(self.store, run_id)
 
     def measurement(self, name: str) -> pd.DataFrame:
         (wanted,) = (each for each in self.measurements if each.name == name)

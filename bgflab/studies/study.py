@@ -1,13 +1,19 @@
 """A study: grids of settings for each scale, and what to measure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import pandas as pd
+
 from bgflab._checks import InputError, fold, unknown
 from bgflab.models.registry import MODELS
+from bgflab.runs.identity import run_id
 from bgflab.runs.measurement import Measurement
 from bgflab.runs.plan import Experiment
+from bgflab.runs.store import Store
+from bgflab.runs.tables import StorePath, load_runs
+from bgflab.studies.selection import with_settings
 from bgflab.sudoku.task import Sudoku
 from bgflab.tasks import get as get_task
 from bgflab.training.curriculum.spec import SUDOKU_MODEL
@@ -32,6 +38,8 @@ class Scale:
     measurements: tuple[Measurement, ...] = ()
     parts: Mapping[str, "Scale"] = field(default_factory=dict)
     """Further runs, in named groups that each have their own measurements."""
+    later: Sequence[Callable[[pd.DataFrame], Sequence[Grid]]] = ()
+    """Further stages. Each chooses its runs from the results of those before it, given `with_settings`."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class Study:
     default_scale: str = "laptop"
 
     def at(self, scale: str | None = None, part: str | None = None) -> Experiment:
-        """A sweep file without scales runs as written, and `scale` only labels its runs."""
+        """The first stage. A sweep file without scales runs as written, and `scale` only labels its runs."""
         label = self.default_scale if scale is None else fold(str(scale))
         if label not in (*SCALES, self.default_scale):
             raise unknown("scale", scale, SCALES)
@@ -51,7 +59,24 @@ class Study:
         if part:
             chosen = chosen.parts[part]
         own = {spec: each.measurements for each in chosen.parts.values() for spec in self._specs(each)}
-        return Experiment([*self._specs(chosen), *own], chosen.measurements, self.name, label, own)
+        specs, stage = [*self._specs(chosen), *own], (1, 1 + len(chosen.later))
+        return Experiment(specs, chosen.measurements, self.name, label, own, stage)
+
+    def stages(self, scale: str | None, store: StorePath, part: str | None = None) -> Iterator[Experiment]:
+        """First `at`'s runs, then each later stage if by then the store has all runs before it."""
+        experiment = self.at(scale, part)
+        yield experiment
+        earlier: dict[str, RunSpec] = {}
+        _, count = experiment.stage
+        for number in range(2, count + 1):
+            earlier |= {run_id(spec): spec for spec in experiment.specs}
+            if not all(map(Store(store).is_finished, earlier)):
+                return
+            choose = self.scales[experiment.scale].later[number - 2]
+            specs = self._specs(Scale(choose(with_settings(load_runs(store, earlier), earlier))))
+            experiment = replace(experiment, specs=specs, stage=(number, count))
+            if specs:
+                yield experiment
 
     def _specs(self, scale: Scale) -> list[RunSpec]:
         specs: dict[RunSpec, None] = {}
