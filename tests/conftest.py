@@ -28,7 +28,8 @@ def smoke_store(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     path = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "smoke"
     for name in studies.STUDIES.names():
-        assert sweep_here(Plan(studies.find(name).at("smoke"), Store(path)))[1] == {}
+        for stage in studies.find(name).stages("smoke", path):
+            assert sweep_here(Plan(stage, Store(path)))[1] == {}
     return path
 
 

@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 
+import nbformat
 import pytest
 from helpers import ROOT
 
@@ -45,6 +46,20 @@ def test_the_readme_agrees_with_the_main_benchmark():
     assert ours["mean gain in points"]["all"] in text
     assert f"Only {ours['cells']['fitted']} of the 120" in text
     assert f"the paper fits {paper['cells']['fitted']}" in text
+
+
+def test_the_readme_repeats_the_notebooks_verdicts():
+    text = PAGES[0].read_text(encoding="utf-8")
+    rows = re.findall(r"^\| (?:Sudoku: )?(.+?) \| (.+?) \| .+ \| (\d\d) \|$", text, re.MULTILINE)
+    assert len(rows) >= 10
+    for claim, outcome, number in rows:
+        (path,) = (ROOT / "notebooks").glob(f"{number}_*.ipynb")
+        outputs = (
+            each for cell in nbformat.read(path, as_version=4).cells for each in cell.get("outputs", [])
+        )
+        table = "".join(each.get("data", {}).get("text/markdown", "") for each in outputs)
+        shown = (line.strip("| ").split(" | ") for line in table.splitlines())
+        assert next(row[-1] for row in shown if claim.startswith(row[0])) == f"**{outcome}**", claim
 
 
 def test_the_sudoku_page_agrees_with_the_pilot():

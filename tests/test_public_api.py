@@ -81,13 +81,16 @@ REPORTS = {
     "control_table cue_plot cue_table filter_plot filter_table deep_lstm_plot composition_plot "
     "composition_table decoder_plot",
     "MainBenchmark": "fit_map fit_table accuracy_map gain_plot gain_table seed_plot solved_table speed_plot "
-    "speed_table spread_table paper_size_plot paper_size_table",
+    "speed_table spread_table paper_size_plot paper_size_table overall_table",
     "OptimizerComparisons": "fit_map accuracy_map summary_table gain_plot seed_plot momentum_plot "
     "momentum_table",
     "Sharpness": "paired_plot same_rate_table full_length_table slice_plot prediction_plot prediction_table",
     "ExtremeLength": "missing_duplicate_plot missing_duplicate_table solved_plot holding_table partial_plot "
     "partial_table",
     "SudokuGeneralisation": "dimension_table",
+    "ParityShortcut": "parity_table automaton_plot doubled_word_plot doubled_word_table",
+    "FairTuning": "rate_plot result_table filter_plot",
+    "BestRecipes": "addition_plot recipe_table",
 }
 for _report, _methods in REPORTS.items():
     USED_BY_NOTEBOOKS[f"reports.{_report}"] = "store scale paper"

@@ -69,4 +69,9 @@ def extract(model: RNN, symbols: int, continuations: Tensor) -> Automaton:
                 moves.append(len(found))
                 found.append(reached)
                 behaviours.append(own)
-    return Automaton(torch.tensor(moves).view(-1, symbols), _answers(model, torch.stack(found)))
+    automaton = Automaton(torch.tensor(moves).view(-1, symbols), _answers(model, torch.stack(found)))
+    # States are first reached by very short strings, which a network may have learned by heart.
+    visited = automaton.states(continuations).flatten()
+    for state in visited.unique():
+        automaton.answers[state] = behaviours[0][visited == state].mode().values
+    return automaton

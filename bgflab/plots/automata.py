@@ -46,13 +46,13 @@ def _arrow(axes: Axes, start: complex, end: complex, bend: float, label: str) ->
 def _draw_automaton(axes: Axes, automaton: Automaton, symbols: str) -> None:
     count = len(automaton.answers)
     # Points of the plane are complex numbers, which turn by multiplying.
-    radius = max(0.8, count / 4)
+    radius = 0.4 * max(2, count)
     outwards = -np.exp(-2j * np.pi * np.arange(count) / count)
     places = radius * outwards
     for state, (place, moves) in enumerate(zip(places, automaton.moves.tolist(), strict=True)):
         axes.add_patch(Circle((place.real, place.imag), _RADIUS, color=_COLOURS[state]))
         text = f"{_name(state)}\nsays {automaton.answers[state]}"
-        axes.text(place.real, place.imag, text, ha="center", va="center", fontsize=11 if count < 4 else 6)
+        axes.text(place.real, place.imag, text, ha="center", va="center", fontsize=11 if count < 3 else 7)
         for reached in set(moves):
             label = ",".join(symbol for symbol, to in zip(symbols, moves, strict=False) if to == reached)
             if reached == state:

@@ -76,8 +76,9 @@ class ParityShortcut(Report):
         return (100 * shares).assign(states=table["states"]).round().astype("Int64")
 
     def automaton_plot(self) -> Figure:
-        """Of the best RNN under BGF."""
-        run = self._answers.query("model == 'rnn'").sort_values(["optimizer", LAST], ascending=False).iloc[0]
+        """Of the most accurate RNN under BGF; among equals, the one with the fewest states."""
+        rnns = self._answers.query("model == 'rnn'")
+        run = rnns.sort_values(["optimizer", LAST, "states"], ascending=[False, False, True]).iloc[0]
         model, strings = self._runs.model(run["run_id"]), _random_strings(20, run["test_length"])
         assert isinstance(model, RNN)
         automaton, hidden = _automaton(model), hidden_states(model, strings).flatten(end_dim=1)
@@ -115,9 +116,9 @@ class ParityShortcut(Report):
         gain = mean_of(100 * gains(table, LAST, ["model", "seed"]).groupby("seed").mean())
         claims = [
             Claim(
-                "An RNN that solves Missing Duplicate has climbed the hierarchy, and so finds the twin",
+                "An RNN that solves Missing Duplicate has climbed the Chomsky hierarchy",
                 "Inferred from its accuracy",
-                counted(looks_up, "RNNs"),
+                f"Of those that solve it, {counted(looks_up)} answer as the twin",
                 looks_up,
                 null=0.5,
                 claimed=1,

@@ -55,10 +55,7 @@ class FairTuning(Report):
         is_high = [
             own[name] == values[-1] for own, (name, values) in zip(table["settings"], knobs, strict=True)
         ]
-        title = (
-            f"The tuning trials at {self._scale} scale: length {table['test_length'].iloc[0]}, last step, "
-            f"{table['seed'].nunique()} seeds each"
-        )
+        title = f"The tuning trials at {self._scale} scale: length {table['test_length'].iloc[0]}, last step"
         return scores_by_rate(table.assign(is_high=is_high), title)
 
     def result_table(self) -> pd.DataFrame:

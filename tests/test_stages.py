@@ -1,0 +1,110 @@
+"""Studies whose later runs depend on earlier results, and their reports."""
+
+import shutil
+from collections import Counter
+
+import pytest
+from helpers import PAPER, sweep_here, verdict_rows
+
+from bgflab import reports, runs, studies
+from bgflab.runs.identity import run_id
+from bgflab.runs.plan import Plan
+from bgflab.runs.store import Store
+from bgflab.studies.cells import FIRST_FRESH_SEED
+
+
+def planted(name, path, score, scale="smoke"):
+    """Fills a store without training, with `score(settings)` as each run's accuracy. Returns the stages."""
+    store, stages = Store(path), []
+    for stage in studies.find(name).stages(scale, path):
+        stages.append([spec.settings for spec in stage.specs])
+        for spec, settings in zip(stage.specs, stages[-1], strict=True):
+            accuracy = score(settings)
+            summary = dict.fromkeys(("final_test_accuracy", "final_train_accuracy"), accuracy)
+            record = {
+                "run_id": run_id(spec),
+                "settings": settings,
+                "summary": summary | {"diverged": accuracy is None},
+                "provenance": {},
+                "history": {"step": [1], "train_accuracy": [accuracy]},
+                "measurements": {},
+            }
+            store.save_record(record)
+    return stages
+
+
+@pytest.mark.parametrize("scale", ["laptop", "paper"])
+def test_every_optimizer_gets_as_many_trials_below_the_test_length(scale):
+    trials = [spec.settings for spec in studies.find("fair_tuning").at(scale).specs]
+    counts = Counter((each["task"], each["model"], each["optimizer"]) for each in trials)
+    assert (len(counts), len(set(counts.values()))) == (5 * 4, 1)
+    assert {each["test_length"] for each in trials} == {70}
+
+
+def test_tuning_picks_on_its_own_seeds_and_reports_on_fresh_ones(tmp_path):
+    def score(settings):
+        is_bgf = settings["optimizer"] == "bgf"
+        if settings["seed"] < 100:
+            # A better filter on the fresh seeds must not become the result.
+            return 1.0 if settings.get("window") == 2 else 0.7 if is_bgf else 0.5
+        if settings["lr"] == 3e-4:
+            return None
+        is_high = settings["momentum"] == 0.99 or settings.get("balance") == 0.3
+        return 0.6 + 0.1 * is_high + settings["lr"]
+
+    tuned, tested = planted("fair_tuning", tmp_path, score)
+    assert {each["seed"] for each in tuned}.isdisjoint(each["seed"] for each in tested)
+    assert {each["test_length"] for each in tested} == {8}
+    assert 3e-4 not in {each["lr"] for each in tested}
+    report = reports.FairTuning(tmp_path, "smoke", PAPER)
+    table = report.result_table().loc["MD, RNN"]
+    assert table.loc["Adam"].tolist()[:4] == ["0.003 (an end)", "momentum 0.99", 0, "0 of 3"]
+    assert table.loc["Adam"].tolist()[4:] == ["50%", "+20.0 (+20.0 to +20.0)", "better"]
+    assert table.loc["BGF", ["setting", "accuracy"]].tolist() == ["balance 0.3", "70%"]
+    assert {row[-1] for row in verdict_rows(report)} == {"**Reproduced**"}
+
+
+def test_the_search_trains_only_open_tasks_for_longer_and_tests_the_winners(tmp_path):
+    def score(settings):
+        if settings["task"] == "parity_check":
+            return 0.5 + 0.5 * (settings["model"] == "lstm" and settings["optimizer"] == "adam")
+        if settings.get("memory_size") == 128:
+            gain = 0.05 * (settings["optimizer"] == "bgf") + 0.2 * (settings["steps"] > 6)
+            return 0.6 if settings["seed"] >= FIRST_FRESH_SEED else 0.7 + gain
+        return 0.5
+
+    _, longer, _ = planted("best_recipes", tmp_path, score)
+    assert [(each["task"], each["memory_size"], each["steps"]) for each in longer] == [
+        ("reverse_string", 128, 12)
+    ] * 2
+    report = reports.BestRecipes(tmp_path, "smoke", PAPER)
+    assert report.recipe_table().drop(columns=["trained", "the paper"]).to_numpy().tolist() == [
+        ["LSTM", "Adam", 6, 100, 100, "3 of 3"],
+        ["Stack-RNN, large", "BGF", 12, 95, 60, "0 of 3"],
+    ]
+    solved, positions, memory = verdict_rows(report)
+    assert solved[1:3] == ["1 of 2 tasks", "1 of 2 tasks"]
+    assert (positions[2][:4], memory[2][:4]) == ("+0.0", "+5.6")
+
+
+def test_a_stage_with_nothing_to_do_is_skipped(tmp_path):
+    assert [len(stage) for stage in planted("best_recipes", tmp_path, lambda _: 1.0)] == [52, 6]
+
+
+def test_a_later_stage_waits_for_all_of_the_one_before(smoke_store, tmp_path, cli):
+    shutil.copytree(smoke_store / "runs", tmp_path / "runs")
+    first, second = studies.find("fair_tuning").stages("smoke", tmp_path)
+    for spec in (first.specs[0], *second.specs):
+        (tmp_path / f"runs/{run_id(spec)}.json").unlink()
+    command = ("fair_tuning", "--scale", "smoke", "--store", tmp_path)
+    output = cli("sweep", *command, "--dry-run")
+    assert "stage 1 of 2: 32 runs; 31 done" in output
+    assert "Once the store has all of stage 1" in output
+    with pytest.raises(runs.StoreError, match="lacks 1 of 32 runs"):
+        reports.FairTuning(tmp_path, "smoke", PAPER)
+
+    sweep_here(Plan(first, Store(tmp_path)))
+    assert "stage 2 of 2" in cli("status", *command)
+    output = cli("sweep", *command, "--workers", 1, "--seed", FIRST_FRESH_SEED, "--optimizer", "adam")
+    assert output.splitlines()[-1].endswith("stage 2 of 2: 2 runs; 2 done, 0 running, 0 failed, 0 missing")
+    assert "has seed 7" in cli("status", *command, "--seed", 7, status=2)
