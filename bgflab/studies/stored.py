@@ -118,7 +118,8 @@ class StoredRuns:
             sizes = f"width {width}, batch {batch}, {steps:,} steps, {seeds} seed{'s' * (seeds > 1)}"
             lines.append(f"  {sizes}: {', '.join(sorted(set(group['model'])))}")
         if diverged := table["diverged"].sum():
-            lines.append(f"  {diverged} diverged, and count as guessing at the last step")
+            score = "0" if "board_size" in table else "guessing"
+            lines.append(f"  {diverged} diverged, and count as {score} at the last step")
         if self._left_out:
             lines.append(f"  {self._left_out} more runs are left out, since their seeds are not finished")
         return "\n".join([*lines, f"Made by: {self.command}"])
