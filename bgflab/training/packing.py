@@ -31,16 +31,6 @@ class Cost(NamedTuple):
     bytes: int
 
 
-def stack_key(spec: RunSpec) -> Hashable:
-    """Runs with equal keys can share a stack."""
-    if isinstance(spec, CurriculumSpec):
-        return spec.trunk
-    if spec.has_own_parts or not spec.architecture.has_fast_path:
-        return spec
-    shared = tuple(item for item in spec.protocol if item[0] not in ("seed", "max_grad_norm"))
-    return spec.task_key, spec.architecture, spec.model_options, shared, spec.method.updater.stack_key(spec)
-
-
 _MODEL_COSTS: dict[Hashable, tuple[int, ...]] = {}
 
 
@@ -114,7 +104,7 @@ def pack(specs: Iterable[RunSpec], device_type: str, max_size: int | None = None
     """Stacks of near-equal size, in the order in which their first runs were given."""
     groups: dict[Hashable, list[RunSpec]] = {}
     for spec in specs:
-        groups.setdefault(stack_key(spec), []).append(spec)
+        groups.setdefault(spec.stack_key, []).append(spec)
     limits, stacks = _LIMITS[device_type], []
     for group in groups.values():
         multiplications, size = (max(column) for column in zip(*map(cost, group), strict=True))

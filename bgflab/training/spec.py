@@ -1,5 +1,6 @@
 """The validated, frozen description of one run."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -112,6 +113,15 @@ class RunSpec:
     def has_own_parts(self) -> bool:
         """Whether the model or the optimizer is the user's."""
         return bool(self.architecture.fingerprint or self.method.fingerprint)
+
+    @property
+    def stack_key(self) -> Hashable:
+        """Runs with equal keys can share a stack."""
+        if self.has_own_parts or not self.architecture.has_fast_path:
+            return self
+        shared = tuple(item for item in self.protocol if item[0] not in ("seed", "max_grad_norm"))
+        updates = self.method.updater.stack_key(self)
+        return self.task_key, self.architecture, self.model_options, shared, updates
 
     def build_model(self) -> nn.Module:
         """The model with this run's initial weights, on the CPU."""

@@ -106,7 +106,7 @@ class CurriculumSpec(RunSpec):
         return "right texts, as trained", "right texts, held out"
 
     @property
-    def trunk(self) -> Hashable:
+    def stack_key(self) -> Hashable:
         """Equal for runs whose first two phases are the same."""
         return replace(self, protocol=self.protocol.model_copy(update={"held_out": "nothing"}))
 
