@@ -22,11 +22,12 @@ def _by(gain: Estimate) -> str:
     return f"By {gain:.0f} over {gain.units} seed{'s' * (gain.units != 1)}"
 
 
-def effect(table: pd.DataFrame, switch: str, column: str, on: Any = True, off: Any = False) -> Estimate:
-    """In points, between runs that differ in this switch alone, over the seeds that all such pairs have."""
-    others = [name for name in (*Variant._fields, "held_out") if name != switch]
-    scores = table.set_index([switch, *others, "seed"])[column]
-    differences = (scores.loc[on] - scores.loc[off]).dropna().unstack("seed")
+def effect(table: pd.DataFrame, switches: list[str], column: str, on: Any, off: Any) -> Estimate:
+    """In points, between runs that differ in these switches alone, over the seeds that all pairs have."""
+    others = [name for name in (*Variant._fields, "held_out") if name not in switches]
+    scores = table.set_index([*switches, *others, "seed"])[column].sort_index()
+    switched_on, switched_off = (scores.loc[(value,) * len(switches)] for value in (on, off))
+    differences = (switched_on - switched_off).dropna().unstack("seed")
     return mean_of(100 * differences.dropna(axis=1).mean())
 
 
@@ -42,26 +43,20 @@ def _baseline_claims(ours: pd.DataFrame, paper: pd.DataFrame) -> Iterator[Claim]
 
 
 def _switch_claims(ours: pd.DataFrame, paper: pd.DataFrame) -> Iterator[Claim]:
-    # Each is a claim, the runs that it is about, a switch, a measure, and whether the switch should raise it.
-    for text, where, switch, column, raises in (
-        ("Without SI, shared layers raise the peak", "not synaptic", "share_layers", "peak", True),
-        ("So do shared digits", "not synaptic", "share_digits", "peak", True),
-        ("So does a separate board", "not synaptic", "separate_board", "peak", True),
-        ("SI keeps the narrow model from learning", "not wide", "synaptic", "trained", False),
-        ("SI raises the wide models' final accuracy", "wide", "synaptic", "final", True),
-        ("With SI, shared digits and a separate board raise it", "synaptic", "both", "final", True),
-        (
-            "With SI, shared layers lower it on new rows",
-            f"synaptic and held_out == '{HARDEST}'",
-            "share_layers",
-            "final",
-            False,
-        ),
+    layers, digits, board, si = ["share_layers"], ["share_digits"], ["separate_board"], ["synaptic"]
+    with_si_on_new_rows = f"synaptic and held_out == '{HARDEST}'"
+    # Each is a claim, the runs that it is about, the switches, a measure, and whether they should raise it.
+    for text, where, switches, column, raises in (
+        ("Without SI, shared layers raise the peak", "not synaptic", layers, "peak", True),
+        ("So do shared digits", "not synaptic", digits, "peak", True),
+        ("So does a separate board", "not synaptic", board, "peak", True),
+        ("SI keeps the narrow model from learning", "not wide", si, "trained", False),
+        ("SI raises the wide models' final accuracy", "wide", si, "final", True),
+        ("With SI, shared digits and a separate board raise it", "synaptic", digits + board, "final", True),
+        ("With SI, shared layers lower it on new rows", with_si_on_new_rows, layers, "final", False),
     ):
         parts = [each.query(f"optimizer == 'adam' and {where}") for each in (paper, ours)]
-        if switch == "both":
-            switch, parts = "share_digits", [each.assign(separate_board=False) for each in parts]
-        theirs, found = (effect(each, switch, column, raises, not raises) for each in parts)
+        theirs, found = (effect(each, switches, column, raises, not raises) for each in parts)
         published = f"By {theirs.value:.0f} points, between medians"
         yield Claim(text, published, _by(found), found, claimed=theirs.value)
 
@@ -77,5 +72,5 @@ def claims(ours: pd.DataFrame, paper: pd.DataFrame) -> Iterator[Claim]:
         ("BGF raises final accuracy without SI", "not synaptic"),
         ("And with SI", "synaptic"),
     ):
-        gain = effect(ours.query(where), "optimizer", "final", "bgf", "adam")
+        gain = effect(ours.query(where), ["optimizer"], "final", "bgf", "adam")
         yield Claim(text, "Not tested", _by(gain), gain)
