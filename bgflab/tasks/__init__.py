@@ -1,6 +1,6 @@
 """The 15 tasks of "Neural Networks and the Chomsky Hierarchy"."""
 
-from bgflab._checks import Registry
+from bgflab._checks import InputError, Registry, fold
 from bgflab.tasks import binary, composition, confounds, modular, regular, stack, strings
 from bgflab.tasks.base import Batch, Task
 
@@ -38,6 +38,11 @@ def names() -> list[str]:
 
 def get(name: str | Task) -> Task:
     """The task with this name or abbreviation, in any case and with any separators. A Task passes through."""
+    if isinstance(name, str) and fold(name) == "sudoku":
+        raise InputError(
+            "sudoku is a curriculum with a model of its own, not one of these tasks; "
+            "use bgflab.train('sudoku'), and bgflab.sudoku for its examples"
+        )
     return name if isinstance(name, Task) else TASKS.get(name)
 
 

@@ -260,3 +260,5 @@ def test_what_needs_lengths_is_refused():
         Experiment([spec], measurements_from("sharpness"))
     with pytest.raises(ValueError, match="has no lengths"):
         bgflab.evaluate(spec.build_model(), 10)
+    with pytest.raises(ValueError, match=r"use bgflab.train\('sudoku'\)"):
+        bgflab.tasks.get("Sudoku")
