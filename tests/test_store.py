@@ -36,8 +36,9 @@ def test_every_setting_changes_the_id(part):
     ids = [run_id(describe(**settings))]
     for name, value in settings.items():
         if name not in ("task", "model", "optimizer", "confound", "confound_rate"):
+            unset = 2048 if name == "position_range" else 0.5
             other = (
-                {bool: True, type(None): 0.5, str: "test", float: 0.321}.get(type(value)) or 2 * value or 1
+                {bool: True, type(None): unset, str: "test", float: 0.321}.get(type(value)) or 2 * value or 1
             )
             ids.append(run_id(describe(**settings | {name: other})))
     for confound, rate in (("length", 0), ("length", 0.5), ("label_cue", 0.5)):
