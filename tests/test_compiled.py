@@ -170,5 +170,8 @@ def test_every_vector_width_and_a_cache_that_cannot_be_written(lanes, monkeypatc
     monkeypatch.setattr("bgflab.models.compiled.kernels", lambda: built)
     for name in ("lstm", "stack_rnn", "tape_rnn"):
         assert_equal_to_readable([perturbed(name, "SM", hidden_size=21)], lengths=[7])
+    # With 16 lanes, these take every mixture of block widths.
+    for hidden_size in (80, 90, 100):
+        assert_equal_to_readable([perturbed("rnn", "SM", hidden_size=hidden_size)], lengths=[3], examples=15)
     for name in ("transformer_alibi", "transformer_relative"):
         assert_equal_to_readable([perturbed(name, "SM")], lengths=[18])

@@ -56,20 +56,28 @@ struct Factor {
 inline Factor plain(Matrix m, int64_t column = 0) { return {floats(m.data) + column, m.row_stride * LANES, 1}; }
 inline Factor transposed(Matrix m, int64_t column = 0) { return {floats(m.data) + column, 1, m.row_stride * LANES}; }
 
-// A block of the result small enough to stay in registers.
+// Without this, GCC unrolls too late and keeps a second copy of a block in memory.
+#define UNROLLED _Pragma("GCC unroll 16")
+
+// A block of the result small enough to stay in registers. One of even width starts where a panel does.
 template <int ROWS, int WIDTH>
 inline void add_block(const Matrix& result, const Factor& a, const Matrix& b, int64_t row, int64_t v) {
-  Vector block[ROWS][WIDTH], *target = result.at(row, v);
-  const Vector* right = b.at(0, v);
+  Vector block[ROWS][WIDTH], *target[WIDTH];
+  const Vector* right[WIDTH];
   const float* left = a.data + row * a.row_stride;
   const int64_t stride = result.row_stride;
-  for (int i = 0; i < ROWS; i++)
-    for (int j = 0; j < WIDTH; j++) block[i][j] = target[i * stride + j];
-  for (int64_t k = 0; k < b.rows; k++, left += a.column_stride, right += b.row_stride)
-    for (int i = 0; i < ROWS; i++)
-      for (int j = 0; j < WIDTH; j++) block[i][j] += left[i * a.row_stride] * right[j];
-  for (int i = 0; i < ROWS; i++)
-    for (int j = 0; j < WIDTH; j++) target[i * stride + j] = block[i][j];
+  UNROLLED for (int j = 0; j < WIDTH; j++) {
+    const bool is_in_same_panel = WIDTH % 2 == 0 && j % 2;
+    target[j] = is_in_same_panel ? target[j - 1] + 1 : result.at(row, v + j);
+    right[j] = is_in_same_panel ? right[j - 1] + 1 : b.at(0, v + j);
+  }
+  UNROLLED for (int i = 0; i < ROWS; i++)
+    UNROLLED for (int j = 0; j < WIDTH; j++) block[i][j] = target[j][i * stride];
+  for (int64_t k = 0, place = 0; k < b.rows; k++, left += a.column_stride, place += b.row_stride)
+    UNROLLED for (int i = 0; i < ROWS; i++)
+      UNROLLED for (int j = 0; j < WIDTH; j++) block[i][j] += left[i * a.row_stride] * right[j][place];
+  UNROLLED for (int i = 0; i < ROWS; i++)
+    UNROLLED for (int j = 0; j < WIDTH; j++) target[j][i * stride] = block[i][j];
 }
 
 template <int ROWS, int WIDTH>
@@ -85,6 +93,10 @@ inline void add_panel(const Matrix& result, const Factor& a, const Matrix& b, in
 // result += a b
 __attribute__((noinline)) inline void add_product(Matrix result, Factor a, Matrix b) {
   int64_t v = 0;
+  if constexpr (LANES == 16) {  // AVX-512 has twice the registers.
+    for (; (result.width - v) % 3 && v + 4 <= result.width; v += 4) add_panel<6, 4>(result, a, b, v);
+    for (; v + 3 <= result.width; v += 3) add_panel<8, 3>(result, a, b, v);
+  }
   for (; v + 2 <= result.width; v += 2) add_panel<6, 2>(result, a, b, v);
   if (v < result.width) add_panel<8, 1>(result, a, b, v);
 }
