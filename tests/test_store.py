@@ -6,6 +6,7 @@ import math
 import os
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import own_parts
 import pandas as pd
@@ -16,7 +17,7 @@ from helpers import ON_CPU, QUICK, ROOT, files_in, plan_for, results_in, sweep_h
 import bgflab
 from bgflab import models, optim, runs
 from bgflab.analysis import AccuracyByLength, GradientSpectra, Sharpness
-from bgflab.runs import files
+from bgflab.runs import archive, files
 from bgflab.runs.identity import run_id, short_hash
 from bgflab.runs.store import Store
 from bgflab.training.grid import describe
@@ -269,3 +270,22 @@ def test_empty_missing_and_cluttered_stores(tmp_path):
         runs.load(tmp_path / "elsewhere")
     with pytest.raises(ValueError, match="not a run id"):
         Store(tmp_path).record("../../secret")
+
+
+def test_checkpoints_can_be_listed_while_another_sweep_replaces_and_removes_them(tmp_path):
+    store, key = Store(tmp_path), "a" * 16
+    contents = [archive.pack(torch.zeros(size, dtype=torch.bfloat16), size) for size in (9000, 1)]
+
+    def churn():
+        for _ in range(300):
+            for content in contents:
+                store.save_checkpoint(key, content)
+            store.remove_checkpoint(key)
+
+    with ThreadPoolExecutor(1) as pool:
+        writer = pool.submit(churn)
+        while not writer.done():
+            assert store.checkpoint_labels() in ({}, {key: 9000}, {key: 1})
+        writer.result()
+    store.save_checkpoint(key, contents[0])
+    assert store.checkpoint_labels() == {key: 9000}

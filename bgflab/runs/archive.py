@@ -29,7 +29,8 @@ def unpack(content: bytes) -> Any:
 def read_label(path: Path) -> Any:
     """Also checks that the file is whole and of a known format."""
     try:
-        with safetensors.safe_open(path, "pt") as file:
+        # With "pt" the path is opened twice, and another sweep may replace or remove the file in between.
+        with safetensors.safe_open(path, "numpy") as file:
             header = json.loads(file.metadata()["bgflab"])
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise damaged(path, error) from None
