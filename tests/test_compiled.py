@@ -18,6 +18,7 @@ from bgflab.training.trainer import Trainer
 
 pytestmark = pytest.mark.skipif(not shutil.which(os.environ.get("CXX") or "c++"), reason="needs a compiler")
 each_model = pytest.mark.parametrize("name", RECURRENT + TRANSFORMERS)
+WITH_POSITIONS = TRANSFORMERS[1:]
 
 
 def perturbed(name, task, seed=0, **settings):
@@ -76,6 +77,15 @@ def test_heads_of_any_size_and_several_blocks_of_queries(name, width, heads, lay
     assert_equal_to_readable([model], lengths=[53, 4], examples=3)
 
 
+@pytest.mark.parametrize("name", WITH_POSITIONS)
+@pytest.mark.parametrize(("width", "heads", "limit"), [(16, 16, 106), (48, 2, 2048), (32, 4, 200)])
+def test_randomized_positions(name, width, heads, limit):
+    sizes = {"hidden_size": width, "num_heads": heads, "position_range": limit}
+    assert_equal_to_readable(
+        [perturbed(name, "RS", run, **sizes) for run in range(2)], [53, 1, 4], examples=3
+    )
+
+
 @pytest.mark.parametrize("name", ["stack_rnn", "tape_rnn"])
 @pytest.mark.parametrize("cell_size", [3, 17])
 @pytest.mark.parametrize(("cells", "grow"), [(1, False), (2, False), (4, False), (5, False), (3, True)])
@@ -111,10 +121,14 @@ def test_a_run_is_the_same_in_any_stack_and_on_any_number_of_threads(name):
     assert torch.equal(together[:, 2:], alone)
 
 
-@each_model
-def test_training_agrees_with_the_pytorch_path(name, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [(name, {}) for name in RECURRENT + TRANSFORMERS]
+    + [(name, {"position_range": 40, "dropout": rate}) for name in WITH_POSITIONS for rate in (0, 0.1)],
+)
+def test_training_agrees_with_the_pytorch_path(name, settings, monkeypatch):
     specs = describe_grid(
-        task="SM", model=name, window=3, seed=[0, 1], **tiny(name), **QUICK | {"batch_size": 20}
+        task="SM", model=name, window=3, seed=[0, 1], **tiny(name), **QUICK | settings | {"batch_size": 20}
     )
     compiled = Trainer(specs, torch.device("cpu"))
     monkeypatch.setenv("BGFLAB_COMPILE", "0")
@@ -123,7 +137,7 @@ def test_training_agrees_with_the_pytorch_path(name, monkeypatch):
     while not plain.is_done:
         compiled.advance()
         plain.advance()
-        # Dropout is on, and both paths take the same masks.
+        # Dropout is on, and both paths take the same masks and positions.
         torch.testing.assert_close(compiled.stack.gradients, plain.stack.gradients, rtol=0, atol=2e-6)
     assert np.array(compiled.histories) == pytest.approx(np.array(plain.histories), rel=1e-5)
 
@@ -174,4 +188,5 @@ def test_every_vector_width_and_a_cache_that_cannot_be_written(lanes, monkeypatc
     for hidden_size in (80, 90, 100):
         assert_equal_to_readable([perturbed("rnn", "SM", hidden_size=hidden_size)], lengths=[3], examples=15)
     for name in ("transformer_alibi", "transformer_relative"):
-        assert_equal_to_readable([perturbed(name, "SM")], lengths=[18])
+        for limit in (None, 50):
+            assert_equal_to_readable([perturbed(name, "SM", position_range=limit)], lengths=[18])

@@ -12,10 +12,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from bgflab._checks import InputError
 from bgflab.models.base import SequenceModel
-from bgflab.models.compiled.description import fits_the_kernels, position_table, sizes_of
+from bgflab.models.compiled.description import (
+    WIDEST_VECTOR,
+    fits_the_kernels,
+    position_table,
+    randomness,
+    sizes_of,
+)
 from bgflab.models.compiled.job import Job, Runner
 from bgflab.models.compiled.library import kernels
 from bgflab.models.registry import fast_path
@@ -50,7 +57,8 @@ class CompiledPath:
             raise InputError(f"{model.task.name} gave targets or a mask that do not fit its inputs")
         tokens, *cues = model.channels(batch.inputs.long())
         steps = tokens.shape[2]
-        mask, table = batch.mask.bool().contiguous(), position_table(model, steps)
+        positions, masks = randomness(model, steps, noise)
+        mask, table = batch.mask.bool().contiguous(), position_table(model, steps, positions)
         scores = torch.empty(runs, 2, dtype=torch.float64)
         by_run = (
             tokens,
@@ -59,8 +67,9 @@ class CompiledPath:
             mask,
             weights.addresses,
             gradients.addresses if gradients else None,
-            Runs(list(zip(*noise, strict=True))).addresses if noise else None,
+            Runs(list(zip(*masks, strict=True))).addresses if masks else None,
             None if table is None else table.expand(runs, -1, -1),
+            None if positions is None else pad(positions.float(), (0, WIDEST_VECTOR)).expand(runs, -1),
             scores,
         )
         places = [(0, 0) if x is None else (x.data_ptr(), x.stride(0) * x.element_size()) for x in by_run]

@@ -4,9 +4,7 @@
 // a block at a time and the backward pass scores them again, so memory grows only linearly with the length.
 #pragma once
 
-#include "layers.h"
-
-constexpr int64_t QUERY_BLOCK = 2 * LANES;
+#include "relative.h"
 
 // Queries, keys, values and the mixture; or their gradients. The queries are `stride` positions apart, and the
 // last is at the last position.
@@ -18,13 +16,6 @@ struct Projections {
     int64_t q = example * queries, k = example * keys;
     return {query.from(q, queries), key.from(k, keys), value.from(k, keys), mixed.from(q, queries), stride};
   }
-};
-
-// Transformer-XL's terms. `by_offset` has a row per feature and a column per (query - key) position.
-struct RelativeTerms {
-  const float *content_bias = nullptr, *position_bias = nullptr;
-  float *d_content_bias = nullptr, *d_position_bias = nullptr;
-  Matrix by_offset, d_by_offset;
 };
 
 struct Mixer {
@@ -42,7 +33,7 @@ struct Mixer {
         by_query(Matrix::by_rows(arena, QUERY_BLOCK, size)), d_key(Matrix::by_rows(arena, job.steps, size)),
         d_value(Matrix::by_rows(arena, job.steps, size)) {}
 
-  void forward(const Projections& x, const RelativeTerms& relative) {
+  void forward(const Projections& x, const RelativePositions& relative) {
     for (head = 0; head < job.num_heads; head++)
       for (first = 0; first < x.query.rows; first += QUERY_BLOCK) {
         Matrix shares = score(x, relative), mixed = cleared(by_feature[2]);
@@ -51,7 +42,7 @@ struct Mixer {
       }
   }
 
-  void backward(const Projections& x, const Projections& d, const RelativeTerms& relative) {
+  void backward(const Projections& x, const Projections& d, const RelativePositions& relative) {
     for (head = 0; head < job.num_heads; head++) {
       d_key.clear(), d_value.clear();
       for (first = 0; first < x.query.rows; first += QUERY_BLOCK) block_back(x, d, relative);
@@ -92,25 +83,15 @@ struct Mixer {
     return by_query.first(count);
   }
 
-  float* at_offset(const Matrix& table, int64_t c, int64_t key, int64_t v) const {
-    return floats(table[column() + c]) + position + v * LANES - key + job.steps - 1;
-  }
-
   // Leaves the scaled queries in by_feature[0], and those for the position term in by_feature[1].
-  Matrix score(const Projections& x, const RelativeTerms& relative) {
+  Matrix score(const Projections& x, const RelativePositions& relative) {
     count = min(QUERY_BLOCK, x.query.rows - first), position = job.steps - 1 - (x.query.rows - 1 - first) * x.stride;
     const int64_t end = position + (count - 1) * x.stride + 1;
     Matrix scores = cleared(all_shares.first(!job.cells ? job.steps : end < job.cells ? job.cells : end));
     if (job.cells) hide_later_text(scores, x.stride);
     if (job.kind == ALIBI) set_alibi_bias(scores);
-    if (job.kind == RELATIVE) {
-      Matrix queries = gathered(by_feature[1], x.query, relative.position_bias, scale);
-      scores.each([&](int64_t key, int64_t v) {
-        Vector total = {};
-        for (int64_t c = 0; c < size; c++) total += queries[c][v] * vector_at(at_offset(relative.by_offset, c, key, v));
-        scores[key][v] = total;
-      });
-    }
+    if (job.kind == RELATIVE)
+      relative.score(scores, gathered(by_feature[1], x.query, relative.position_bias, scale), head, position);
     add_product(scores, plain(x.key, column()), gathered(by_feature[0], x.query, relative.content_bias, scale));
     for (int64_t v = 0; v < scores.width; v++) {
       Vector largest = scores[0][v], total = {};
@@ -140,12 +121,13 @@ struct Mixer {
     const float slope = exp2f(-8.0f * (head + 1) / job.num_heads);
     const Vector lanes = lane_numbers();
     scores.each([&](int64_t key, int64_t v) {
-      Vector offset = lanes + float(position + v * LANES - key);
+      const int64_t query = position + v * LANES;
+      Vector offset = job.positions ? vector_at(job.positions + query) - job.positions[key] : lanes + float(query - key);
       scores[key][v] = slope * (offset > Vector{} ? 0.5f - offset : offset);
     });
   }
 
-  void block_back(const Projections& x, const Projections& d, const RelativeTerms& relative) {
+  void block_back(const Projections& x, const Projections& d, const RelativePositions& relative) {
     Matrix shares = score(x, relative), d_scores = cleared(all_d_scores.first(shares.rows));
     Matrix d_mixed = gathered(by_feature[2], d.mixed, nullptr, 1);
     add_product(d_value.first(shares.rows), plain(shares), with_a_row_per_query(d_mixed));
@@ -164,13 +146,8 @@ struct Mixer {
 
     each_entry([&](int64_t q, int64_t c) { relative.d_content_bias[column() + c] += of(d.query, q, c); });
     d_queries.clear();
-    d_scores.each([&](int64_t key, int64_t v) {
-      const Vector d_score = d_scores[key][v];
-      for (int64_t c = 0; c < size; c++) {
-        d_queries[c][v] += d_score * vector_at(at_offset(relative.by_offset, c, key, v));
-        add_at(at_offset(relative.d_by_offset, c, key, v), d_score * by_feature[1][c][v]);
-      }
-    });
+    if (job.positions) relative.randomized_back(d_scores, with_a_row_per_query(by_feature[1]), d_queries, head, position);
+    else relative.plain_back(d_scores, by_feature[1], d_queries, head, position);
     each_entry([&](int64_t q, int64_t c) {
       float d_query = scale * floats(d_queries[c])[q];
       of(d.query, q, c) += d_query, relative.d_position_bias[column() + c] += d_query;

@@ -1,5 +1,6 @@
 """A readable model in the terms that the kernels take."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 
 from bgflab.models import memory, recurrent, transformer
 from bgflab.models.base import SequenceModel
-from bgflab.models.positions import sinusoids
+from bgflab.models.positions import countdown, fixed_positions, sinusoids
 
 # In the order of `Kind` in layers.h.
 KINDS = (
@@ -49,18 +50,35 @@ def sizes_of(model: SequenceModel, steps: int) -> Sizes:
     return sizes
 
 
-def position_table(model: SequenceModel, steps: int) -> Tensor | None:
-    """Sinusoids of the positions, or of the offsets between them."""
+class Randomness(NamedTuple):
+    positions: Tensor | None
+    """(runs or 1, steps), if the model's are randomized."""
+    masks: Sequence[Tensor]
+
+
+def randomness(model: SequenceModel, steps: int, noise: Sequence[Tensor]) -> Randomness:
+    """The parts of what the model's fast path draws. Evaluation draws nothing."""
+    if not (limit := getattr(model, "position_range", None)):
+        return Randomness(None, noise)
+    return Randomness(
+        noise[0] if noise else fixed_positions(steps, limit, torch.device("cpu"))[None], noise[1:]
+    )
+
+
+def position_table(model: SequenceModel, steps: int, randomized: Tensor | None) -> Tensor | None:
+    """Sinusoids of the positions, or for plain relative ones of the offsets between them."""
     if isinstance(model, transformer.SinCosTransformer):
-        return sinusoids(torch.arange(steps, 0, -1), model.hidden_size, torch.float32)
-    if isinstance(model, transformer.RelativeTransformer):
-        return sinusoids(torch.arange(1 - steps, steps), model.hidden_size, torch.float32)
-    return None
+        places = countdown(torch.arange(steps) if randomized is None else randomized)
+    elif isinstance(model, transformer.RelativeTransformer):
+        places = torch.arange(1 - steps, steps) if randomized is None else randomized
+    else:
+        return None
+    return sinusoids(places, model.hidden_size, torch.float32)
 
 
 def fits_the_kernels(model: Any) -> bool:
     """They would read past the end of a parameter that a user has resized, so each is checked."""
-    if type(model) not in KINDS or getattr(model, "position_range", None):
+    if type(model) not in KINDS:
         return False
     sizes, parameters = sizes_of(model, 1), list(model.parameters())
     if sizes.num_layers and sizes.hidden_size % WIDEST_VECTOR:

@@ -10,7 +10,10 @@ from bgflab._checks import InputError
 from bgflab.models.compiled.description import Sizes
 
 _BATCH_SIZES = ("examples", "input_length", "steps", "answers")
-_ADDRESSES = ("tokens", "cues", "targets", "mask", "weights", "gradients", "dropout", "sinusoids", "scores")
+_ADDRESSES = (
+    *("tokens", "cues", "targets", "mask", "weights", "gradients"),
+    *("dropout", "sinusoids", "positions", "scores"),
+)
 _FOR_SUDOKU = ("cells", "given", "answer_gap", "guesses")
 
 

@@ -17,9 +17,10 @@ struct Job {
   // In the order of the readable model's parameters. No gradients means evaluation.
   float* const* weights;
   float* const* gradients;
-  // For a Transformer: dropout masks in the order of their use, or none; and a table of sinusoids.
+  // For a Transformer: dropout masks in the order of their use, or none; a table of sinusoids; and its positions
+  // if they are randomized, with a vector's worth of padding.
   const float* const* dropout;
-  const float* sinusoids;
+  const float *sinusoids, *positions;
   double* scores;
   // For Sudoku. The first `cells` positions see only each other, and any later one sees only backwards. The first
   // `given` have keys and values but no state. `answer_gap` positions lie between two answers.

@@ -71,46 +71,6 @@ struct Residual {
   }
 };
 
-// The position terms of one layer. They are the same for every example.
-struct RelativePositions {
-  const Job& job;
-  int64_t index;
-  Dense projection;
-  Matrix sinusoids, projected;
-  RelativeTerms terms;
-
-  RelativePositions(Arena& arena, const Job& job, int64_t index, int64_t width, int64_t offsets)
-      : job(job), index(index), projection(arena, job, width, width, {index + 5, width}, false),
-        sinusoids(Matrix::by_rows(arena, offsets, width)), projected(Matrix::by_rows(arena, offsets, width)) {
-    terms.by_offset = Matrix::by_rows(arena, width, offsets + QUERY_BLOCK);
-    terms.d_by_offset = Matrix::by_rows(arena, width, offsets + QUERY_BLOCK);
-  }
-
-  void load() {
-    projection.load(), terms.by_offset.clear(), terms.d_by_offset.clear();
-    sinusoids.each([&](int64_t row, int64_t v) {
-      sinusoids[row][v] = vector_at(job.sinusoids + (row * sinusoids.width + v) * LANES);
-    });
-    projection.write(projected, sinusoids);
-    each_entry([&](int64_t offset, int64_t c) { floats(terms.by_offset[c])[offset] = floats(projected[offset])[c]; });
-    terms.content_bias = job.weights[index], terms.position_bias = job.weights[index + 1];
-    if (!job.gradients) return;
-    terms.d_content_bias = job.gradients[index], terms.d_position_bias = job.gradients[index + 1];
-    for (int64_t c = 0; c < job.hidden_size; c++) terms.d_content_bias[c] = terms.d_position_bias[c] = 0;
-  }
-  void store() {
-    add_product(projection.gradient, plain(terms.d_by_offset), sinusoids);
-    projection.store();
-  }
-
- private:
-  template <class Action>
-  void each_entry(Action action) {
-    for (int64_t offset = 0; offset < projected.rows; offset++)
-      for (int64_t c = 0; c < job.hidden_size; c++) action(offset, c);
-  }
-};
-
 // Keys, or values. Those of an example's given positions come from a table, and a layer projects the others.
 struct GivenRows {
   const Job& job;
@@ -177,7 +137,7 @@ struct Layer {
         value(projection(arena, 2 * extra + 2)), output(projection(arena, 3 * extra + 3)),
         expand(arena, job, width, job.mlp_width, index + 3 * extra + 6),
         contract(arena, job, job.mlp_width, width, index + 3 * extra + 8),
-        relative(arena, job, index, extra * width, extra * (2 * job.steps - 1)),
+        relative(arena, job, index, extra * width),
         after_attention(arena, job, queries, index + 3 * extra + 4, mask),
         after_feed_forward(arena, job, queries, index + 3 * extra + 10, mask + 1), input(),
         asking(group_matrix(arena, job, queries)), wide(group_matrix(arena, job, queries, job.mlp_width)),
@@ -200,7 +160,7 @@ struct Layer {
     each_query(examples, [=](int64_t row, int64_t source, int64_t v) { own[row][v] = h[source][v]; });
     query.write(x.query.first(rows), own);
     work.keys.write(x.key, key, h, first), work.values.write(x.value, value, h, first);
-    for (int64_t e = 0; e < examples; e++) work.mixer.forward(x.of_example(e, queries, job.steps), relative.terms);
+    for (int64_t e = 0; e < examples; e++) work.mixer.forward(x.of_example(e, queries, job.steps), relative);
     output.write(update, x.mixed);
     own = after_attention.forward(own, update, first * queries);
     expand.write(wide.first(rows), own), rectify(wide.first(rows));
@@ -219,7 +179,7 @@ struct Layer {
     work.d.mixed.first(rows).clear();
     output.back(d_update, x.mixed.first(rows), work.d.mixed.first(rows));
     for (int64_t e = 0; e < examples; e++)
-      work.mixer.backward(x.of_example(e, queries, job.steps), work.d.of_example(e, queries, job.steps), relative.terms);
+      work.mixer.backward(x.of_example(e, queries, job.steps), work.d.of_example(e, queries, job.steps), relative);
     query.back(work.d.query.first(rows), asking.first(rows), d);
     d_input = d_input.first(input.rows), d_input.clear();
     each_query(examples, [=](int64_t row, int64_t source, int64_t v) { d_input[source][v] = d[row][v]; });
