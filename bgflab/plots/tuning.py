@@ -11,13 +11,17 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 
 from bgflab.plots.style import GUIDE, METHODS, accuracy_axis, add_legend, looks, tidy
 
-_MARKS = ("o", "s", "^", "D")
+
+def _seed_key() -> Line2D:
+    return Line2D([], [], color=GUIDE, marker="o", ms=3, linestyle="", label="accuracy of one seed")
 
 
-def _grid(table: pd.DataFrame, rows: int, title: str) -> tuple[Figure, list[tuple[list[Axes], pd.DataFrame]]]:
+def _grid(
+    table: pd.DataFrame, rows: int, title: str, height: float
+) -> tuple[Figure, list[tuple[list[Axes], pd.DataFrame]]]:
     cells = list(table.groupby("panel", sort=False))
     figure, grid = plt.subplots(
-        rows, len(cells), figsize=(11.5, 5.4), sharey=True, squeeze=False, layout="constrained"
+        rows, len(cells), figsize=(11.5, height), sharey=True, squeeze=False, layout="constrained"
     )
     figure.suptitle(title, fontsize="medium")
     for axes, (heading, _) in zip(grid[0], cells, strict=True):
@@ -32,29 +36,34 @@ def _grid(table: pd.DataFrame, rows: int, title: str) -> tuple[Figure, list[tupl
 
 
 def scores_by_rate(table: pd.DataFrame, title: str) -> Figure:
-    """A row per run, with its `panel`, `lr`, `solved`, `accuracy`, and if its other setting `is_high`."""
-    figure, columns = _grid(table, 2, title)
+    """A row of panels per optimizer. Runs have a `panel`, `lr`, `accuracy`, and a setting that `is_high`."""
     methods = looks(table["optimizer"])
-    for (above, below), part in columns:
-        for turn, (optimizer, (_, colour)) in enumerate(methods.items()):
+    figure, columns = _grid(table, len(methods), title, height=8)
+    for column, part in columns:
+        for axes, (optimizer, (_, colour)) in zip(column, methods.items(), strict=True):
             for is_high, runs in part[part["optimizer"] == optimizer].groupby("is_high"):
-                means = runs.groupby("lr")[["solved", "accuracy"]].mean()
-                # A small shift keeps equal results of different optimizers in sight.
-                x, style = means.index * 1.07 ** (turn - 1.5), "--" if is_high else "-"
-                for axes, column in ((above, "solved"), (below, "accuracy")):
-                    axes.plot(x, means[column], style, color=colour, lw=1.1, marker=_MARKS[turn], ms=3)
-        accuracy_axis(below, part["chance"].iloc[0])
-        below.set_xlabel("learning rate", fontsize=9)
-    for axes, label in zip(columns[0][0], ("seeds at 90%", "mean accuracy"), strict=True):
+                # A small shift keeps equal results of the two settings in sight.
+                style, face, shift = ("--", "white", 1.12) if is_high else ("-", colour, 1 / 1.12)
+                solved = runs.groupby("lr")["solved"].mean()
+                axes.plot(solved.index * shift, solved, style, color=colour, marker="s", ms=4, mfc=face)
+                axes.scatter(runs["lr"] * shift, runs["accuracy"], 8, GUIDE, alpha=0.6, linewidths=0)
+            accuracy_axis(axes, part["chance"].iloc[0])
+            axes.tick_params(labelbottom=axes is column[-1])
+        column[-1].set_xlabel("learning rate", fontsize=9)
+    for axes, (label, _) in zip(columns[0][0], methods.values(), strict=True):
         axes.set_ylabel(label)
-    add_legend(figure, methods, [Line2D([], [], color=GUIDE, linestyle="--", label="the higher setting")])
+    keys = [
+        Line2D([], [], color="black", marker="s", label="seeds at 90%: the lower setting"),
+        Line2D([], [], color="black", marker="s", linestyle="--", mfc="white", label="the higher setting"),
+    ]
+    add_legend(figure, {}, [*keys, _seed_key()])
     return figure
 
 
 def scores_by_setting(tables: Mapping[str, pd.DataFrame], title: str) -> Figure:
     """A row of panels for each table, whose runs have a `panel`, the setting's `value`, and `accuracy`."""
     everything = pd.concat(tables, names=["setting", None]).reset_index("setting")
-    figure, columns = _grid(everything, len(tables), title)
+    figure, columns = _grid(everything, len(tables), title, height=5.4)
     colour = METHODS["bgf"][1]
     for column, part in columns:
         for axes, (setting, runs) in zip(column, part.groupby("setting", sort=False), strict=True):
@@ -65,9 +74,5 @@ def scores_by_setting(tables: Mapping[str, pd.DataFrame], title: str) -> Figure:
             accuracy_axis(axes, runs["chance"].iloc[0])
             axes.set_xticks(solved.index, [f"{value:g}" for value in solved.index])
             axes.set_xlabel(str(setting), fontsize=9)
-    keys = [
-        Line2D([], [], color=colour, marker="s", label="seeds at 90%"),
-        Line2D([], [], color=GUIDE, marker="o", ms=3, linestyle="", label="accuracy of one seed"),
-    ]
-    add_legend(figure, {}, keys)
+    add_legend(figure, {}, [Line2D([], [], color=colour, marker="s", label="seeds at 90%"), _seed_key()])
     return figure
