@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+STORE ?= data/results
 # Containers often run as root, which Jupyter refuses unless told.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 
-.PHONY: lab demo test test-slow lint notebooks constraints
+.PHONY: lab demo test test-slow lint notebooks constraints runs gpu gpu-wheels
 
 lab: $(READY)
 	$(BIN)/jupyter lab notebooks/00_quickstart.ipynb --ServerApp.root_dir=. $(AS_ROOT) $(LAB_FLAGS)
@@ -28,6 +29,9 @@ test-slow: $(READY)
 # Re-executes the notebooks in place, without progress bars.
 notebooks: $(READY)
 	TQDM_DISABLE=1 $(BIN)/jupyter nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False notebooks/*.ipynb
+
+runs: $(READY)
+	$(BIN)/bgflab queue --store "$(STORE)" $(if $(MINUTES),--minutes $(MINUTES)) $(RUNS_FLAGS)
 
 # Pins what .venv holds now.
 constraints:

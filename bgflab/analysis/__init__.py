@@ -6,12 +6,13 @@ from bgflab._checks import InputError, Registry
 from bgflab.analysis.lengths import AccuracyByLength, ExtremeLength
 from bgflab.analysis.sharpness import Sharpness, measure_sharpness
 from bgflab.analysis.spectra import GradientSpectra
+from bgflab.analysis.updates import UpdateSize
 from bgflab.runs.measurement import Measurement
 
 __all__ = ["measure_sharpness"]
 
 MEASUREMENTS = Registry[type[Measurement]]("measurement")
-for _measurement in (AccuracyByLength, ExtremeLength, Sharpness, GradientSpectra):
+for _measurement in (AccuracyByLength, ExtremeLength, Sharpness, GradientSpectra, UpdateSize):
     MEASUREMENTS.add(_measurement.name, _measurement)
 
 

@@ -6,13 +6,14 @@ import typer
 
 from bgflab import __version__
 from bgflab._checks import InputError
-from bgflab.cli import reports, sweeps, training
+from bgflab.cli import queue, reports, sweeps, training
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(training.demo)
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(training.train)
 app.command()(sweeps.sweep)
 app.command()(sweeps.status)
+app.command()(queue.queue)
 app.command()(reports.bench)
 app.command()(reports.figures)
 

@@ -1,8 +1,9 @@
 """`bgflab sweep` and `bgflab status`."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,9 +13,9 @@ from bgflab._checks import InputError, whole_number
 from bgflab.cli.arguments import CudaGraphs, Device, listed
 
 if TYPE_CHECKING:
-    import torch
-
     from bgflab.runs.plan import Experiment, Plan
+    from bgflab.runs.sweep import Sweep
+    from bgflab.runs.workers import Placement
 
 _STUDY_HELP = "A study's name, or a sweep file."
 Scale = Annotated[str | None, typer.Option(help="smoke, laptop (a study's default) or paper.")]
@@ -23,6 +24,8 @@ Tasks = Annotated[list[str] | None, typer.Option("--task", help="Only these task
 Models = Annotated[list[str] | None, typer.Option("--model", help="Only these models.")]
 Optimizers = Annotated[list[str] | None, typer.Option("--optimizer", help="Only these optimizers.")]
 Seeds = Annotated[list[str] | None, typer.Option("--seed", help="Only these seeds.")]
+Workers = Annotated[int | None, typer.Option(help="Local processes; by default one per core or GPU.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Count the runs and estimate the time.")]
 _STATES = ("done", "running", "failed", "missing")
 
 
@@ -67,14 +70,12 @@ def sweep(
     study: Annotated[str, typer.Argument(help=_STUDY_HELP)],
     scale: Scale = None,
     store: StorePath = Path("results"),
-    workers: Annotated[
-        int | None, typer.Option(help="Local processes; by default one per core or GPU.")
-    ] = None,
+    workers: Workers = None,
     task: Tasks = None,
     model: Models = None,
     optimizer: Optimizers = None,
     seed: Seeds = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the runs and estimate the time.")] = False,
+    dry_run: DryRun = False,
     shard: Annotated[str, typer.Option(metavar="I/N", help="Do only part I of N, counted from 1.")] = "1/1",
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster.")
@@ -86,6 +87,7 @@ def sweep(
     cuda_graphs: CudaGraphs = False,
 ) -> None:
     """Train a study's unfinished runs. Stop it at any time; the same command resumes it."""
+    from bgflab.runs.estimate import seconds_per_stack
     from bgflab.runs.plan import Plan
     from bgflab.runs.store import Store
     from bgflab.runs.sweep import Sweep
@@ -102,35 +104,41 @@ def sweep(
         plan = Plan(experiment, Store(store), placement.device.type, stack_size, share)
         typer.echo(_counts(plan))
         if dry_run:
-            _print_estimate(plan, placement.device, placement.count)
+            typer.echo(
+                time_left(seconds_per_stack(plan, placement.device, cuda_graphs).values(), placement.count)
+            )
             continue
         running = Sweep(
             plan, device, checkpoint_every=checkpoint_every, keep_weights=weights, cuda_graphs=cuda_graphs
         )
-        try:
-            running.run(placement.start_workers())
-        except KeyboardInterrupt:
-            typer.echo("Stopped. Finished runs are stored, and the same command resumes the rest.", err=True)
-            raise typer.Exit(130) from None
-        typer.echo(_counts(plan))
-        _report_failures(plan, running.failures)
-        if running.failures:
-            raise typer.Exit(1)
+        carry_out(running, placement)
     number, count = experiment.stage
     if number < count:
         typer.echo(f"Once the store has all of stage {number}, this command chooses the next stage's runs.")
 
 
-def _print_estimate(plan: "Plan", device: "torch.device", workers: int) -> None:
-    from bgflab.runs.estimate import seconds_per_stack
+def carry_out(running: "Sweep", placement: "Placement", seconds: float = math.inf) -> None:
+    try:
+        running.run(placement.start_workers(), seconds=seconds)
+    except KeyboardInterrupt:
+        typer.echo("Stopped. Finished runs are stored, and the same command resumes the rest.", err=True)
+        raise typer.Exit(130) from None
+    typer.echo(_counts(running.plan))
+    _report_failures(running.plan, running.failures)
+    if running.failures:
+        raise typer.Exit(1)
 
-    stacks = seconds_per_stack(plan, device)
-    seconds = max([sum(stacks) / workers, *stacks])
+
+def duration(seconds: float) -> str:
     units = ((86_400, "days"), (3_600, "hours"), (60, "minutes"))
     size, unit = next((pair for pair in units if seconds >= 2 * pair[0]), (1, "seconds"))
-    typer.echo(
-        f"{len(stacks)} stacks to train: roughly {seconds / size:.1f} {unit} with {workers} "
-        f"worker{'s' * (workers > 1)} on this machine, measurements aside"
+    return f"{seconds / size:.1f} {unit}"
+
+
+def time_left(stacks: Collection[float], workers: int) -> str:
+    return (
+        f"{len(stacks)} stacks to train: roughly {duration(max([sum(stacks) / workers, *stacks]))} with "
+        f"{workers} worker{'s' * (workers > 1)} on this machine, measurements aside"
     )
 
 

@@ -1,51 +1,68 @@
 """How long a plan would take on this machine, from timing a few steps."""
 
+import functools
 import time
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
 
+import loky
 import torch
 
 from bgflab.runs.plan import Plan
+from bgflab.tasks import Batch
 from bgflab.training.curriculum.spec import CurriculumSpec
 from bgflab.training.curriculum.trainer import CurriculumTrainer
-from bgflab.training.data import moved, sample_per_run
+from bgflab.training.data import BLOCK_STEPS, moved, sample_per_run
 from bgflab.training.devices import single_threaded, synchronize
-from bgflab.training.packing import effort_per_step
 from bgflab.training.randomness import Stream
 from bgflab.training.spec import RunSpec
 from bgflab.training.trainer import Trainer
 
+_TIMED_TEST_EXAMPLES = 32
 
-def seconds_per_stack(plan: Plan, device: torch.device) -> list[float]:
-    """For each unfinished stack, training and evaluation but no measurements.
 
-    One stack is timed for each kind of model, and the others are scaled from it by their arithmetic.
+def seconds_per_stack(
+    plan: Plan, device: torch.device, cuda_graphs: bool = False
+) -> dict[tuple[str, ...], float]:
+    """For the runs of each unfinished stack: sampling, training and evaluation, but no measurements.
+
+    One stack of each shape is timed. Nothing is scaled by its arithmetic, since on a GPU, and for small
+    models anywhere, time goes mostly into launching operations.
     """
-    kinds: dict[Hashable, list[tuple[list[RunSpec], int]]] = defaultdict(list)
+    samples: dict[Hashable, list[RunSpec]] = {}
+    stacks: dict[tuple[str, ...], tuple[Hashable, int]] = {}
     for members in plan.packs:
         if (work := plan.next_work(members)) and not work.is_trained:
             specs = [plan.specs[key] for key in work.run_ids]
             first = specs[0]
-            kind = (first.architecture, first.model_options, first.method.updater, first.protocol.batch_size)
             steps = first.protocol.steps - (work.checkpoint_step or 0)
             if isinstance(first, CurriculumSpec):
                 # Only the last phase is taken once per run.
                 steps += (len(specs) - 1) * min(steps, first.protocol.hidden_single_steps)
                 specs = [first]
-            kinds[kind].append((specs, steps))
+            samples.setdefault(shape := _shape(specs), specs)
+            stacks[work.run_ids] = shape, steps
 
-    def effort(specs: Sequence[RunSpec]) -> float:
-        return sum(map(effort_per_step, specs))
+    timing = functools.partial(_seconds_per_step_of_each, list(samples.values()), device, cuda_graphs)
+    if device.type == "cuda":
+        # A process keeps its CUDA context for life, which would lock the workers out of an exclusive GPU.
+        with loky.ProcessPoolExecutor(1) as pool:
+            found = pool.submit(timing).result()
+    else:
+        found = timing()
+    rates = dict(zip(samples, found, strict=True))
+    return {members: rates[shape] * steps for members, (shape, steps) in stacks.items()}
 
-    estimates = []
-    for stacks in kinds.values():
-        typical = sorted((specs for specs, _ in stacks), key=effort)[len(stacks) // 2]
-        with single_threaded():
-            rate = _seconds_per_step(typical, device) / effort(typical)
-        estimates += [rate * effort(specs) * steps for specs, steps in stacks]
-    return estimates
+
+def _shape(specs: Sequence[RunSpec]) -> Hashable:
+    """Equal for stacks whose steps take about as long."""
+    first, protocol = specs[0], specs[0].protocol
+    model = (first.architecture, first.model_options, first.method.updater, len(specs), protocol.batch_size)
+    if isinstance(first, CurriculumSpec):
+        return model
+    # Lengths that differ by a token or two cost the same.
+    answers = round(2 * first.task.output_length(protocol.train_length) / protocol.train_length)
+    tests = (protocol.test_length, protocol.test_examples, min(protocol.eval_every, protocol.steps))
+    return model, protocol.train_length, answers, tests
 
 
 def _best_of_two(action: Callable[[], object], device: torch.device) -> float:
@@ -58,25 +75,34 @@ def _best_of_two(action: Callable[[], object], device: torch.device) -> float:
     return min(times)
 
 
+def _seconds_per_step_of_each(
+    stacks: Sequence[Sequence[RunSpec]], device: torch.device, cuda_graphs: bool
+) -> list[float]:
+    with single_threaded():
+        return [_seconds_per_step(specs, device, cuda_graphs) for specs in stacks]
+
+
 @torch.no_grad()
-def _seconds_per_step(specs: Sequence[RunSpec], device: torch.device) -> float:
+def _seconds_per_step(specs: Sequence[RunSpec], device: torch.device, cuda_graphs: bool) -> float:
     if isinstance(specs[0], CurriculumSpec):
         # Without evaluations, whose cost depends on how well the model writes.
         return _best_of_two(CurriculumTrainer([specs[0]], device).advance, device)
-    trainer = Trainer(specs, device)
+    trainer = Trainer(specs, device, cuda_graphs)
     protocol = trainer.protocol
+    length = (protocol.train_length + 1) // 2
 
-    def timed(action: Any, examples: int, length: int) -> float:
-        batch = moved(sample_per_run(trainer.task, examples, length, trainer.seeds, Stream.DATA), device)
-        return _best_of_two(lambda: action(batch), device)
+    def drawn(examples: int, length: int) -> Batch:
+        return moved(sample_per_run(trainer.task, examples, length, trainer.seeds, Stream.DATA), device)
 
-    def step(batch: Any) -> None:
-        trainer.updater.compute_gradients(batch, 0)
-        trainer.updater.update(batch, 0)
+    # A GPU scores many examples in the time of a few.
+    examples = min(protocol.test_examples, _TIMED_TEST_EXAMPLES if device.type == "cpu" else 10**4)
+    batch, test = drawn(protocol.batch_size, length), drawn(examples, protocol.test_length)
 
-    examples = min(protocol.test_examples, 32)
-    evaluation = (
-        timed(trainer.stack.score, examples, protocol.test_length) * protocol.test_examples / examples
-    )
-    training = timed(step, protocol.batch_size, (protocol.train_length + 1) // 2)
-    return training + evaluation / min(protocol.eval_every, protocol.steps)
+    def step() -> None:
+        trainer.updater.compute_gradients(batch, protocol.steps - 1)
+        trainer.updater.update(batch, protocol.steps - 1)
+
+    together = max(1, min(BLOCK_STEPS // protocol.train_length, 12))
+    sampling = _best_of_two(lambda: drawn(together * protocol.batch_size, length), device) / together
+    evaluation = _best_of_two(lambda: trainer.stack.score(test), device) * protocol.test_examples / examples
+    return sampling + _best_of_two(step, device) + evaluation / min(protocol.eval_every, protocol.steps)

@@ -79,8 +79,8 @@ def _trainer(job: Job, device: torch.device, checkpoint: bytes | None) -> AnyTra
 
 
 def _train(job: Job, device: torch.device) -> Paused | list[Outcome]:
-    trainer = _trainer(job, device, job.checkpoint)
     deadline = time.monotonic() + job.seconds
+    trainer = _trainer(job, device, job.checkpoint)
     while not trainer.is_done:
         trainer.advance()
         if time.monotonic() > deadline and not trainer.is_done:
@@ -92,9 +92,8 @@ def _train(job: Job, device: torch.device) -> Paused | list[Outcome]:
     for index, (spec, run) in enumerate(zip(job.specs, trainer.results(), strict=True)):
         tables, error = ({}, None) if run.diverged else _measure(job, run.model, spec)
         tables |= {key: _rounded(probe.table(index)) for key, probe in trainer.probes.items()}
-        outcomes.append(
-            Outcome(_record(spec, run, device), archive.pack(run.model.state_dict()), tables, error)
-        )
+        record = _record(spec, run, provenance(device) | {"kernels": trainer.stack.uses_kernels})
+        outcomes.append(Outcome(record, archive.pack(run.model.state_dict()), tables, error))
     return outcomes
 
 
@@ -141,7 +140,7 @@ def _is_plain(value: Any) -> bool:
     return bool(isinstance(stored := storable(value), type(value)) and stored == value)
 
 
-def _record(spec: RunSpec, run: Run, device: torch.device) -> dict[str, Any]:
+def _record(spec: RunSpec, run: Run, origin: dict[str, Any]) -> dict[str, Any]:
     code = {
         "task": spec.task_fingerprint,
         "model": spec.architecture.fingerprint,
@@ -153,6 +152,6 @@ def _record(spec: RunSpec, run: Run, device: torch.device) -> dict[str, Any]:
         "own_parts": {role: value for role, value in code.items() if value},
         "own_settings": [name for name, value in spec.model_settings.items() if not _is_plain(value)],
         "summary": storable(run.summary),
-        "provenance": provenance(device),
+        "provenance": origin,
         "history": _rounded({name: run.history[name].tolist() for name in run.history.columns}),
     }

@@ -9,7 +9,7 @@ from bgflab.runs.identity import run_id, short_hash
 from bgflab.runs.measurement import Measurement
 from bgflab.runs.store import Store
 from bgflab.training.curriculum.spec import CurriculumSpec
-from bgflab.training.packing import pack
+from bgflab.training.packing import effort, pack
 from bgflab.training.spec import RunSpec
 
 
@@ -84,7 +84,11 @@ class Plan:
         for spec in self.specs.values():
             alike.setdefault(experiment.own_measurements.get(spec), []).append(spec)
         stacks = [stack for specs in alike.values() for stack in pack(specs, device_type, stack_size)]
-        self.packs = [tuple(ids[id(spec)] for spec in stack) for stack in stacks[index - 1 :: count]]
+        # Dealt out model by model and from the longest down, so that all shards get a like mix.
+        stacks.sort(key=lambda stack: (stack[0].architecture.name, -sum(map(effort, stack))))
+        place = {key: number for number, key in enumerate(self.specs)}
+        own = (tuple(ids[id(spec)] for spec in stack) for stack in stacks[index - 1 :: count])
+        self.packs = sorted(own, key=lambda members: place[members[0]])
         self.run_ids = [key for members in self.packs for key in members]
 
     def lacking(self, key: str) -> tuple[Measurement, ...] | None:

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import math
 import signal
 import threading
 import time
@@ -21,6 +22,8 @@ from bgflab.training.progress import progress_bar
 _POLL_SECONDS = 0.2
 _FIRST_SLICE_SECONDS = 3.0
 _TRIES_PER_SLICE = 2
+GRACE_SECONDS = 30.0
+"""How long after its time limit a sweep still waits for the last checkpoints."""
 
 
 @dataclass
@@ -56,8 +59,12 @@ class Sweep:
             self._steps |= {key: label["step"] for key in label["runs"] if key in self._steps}
         self._effort = {key: effort_per_step(plan.specs[key]) for key in self._open_runs}
 
-    def run(self, workers: Workers, progress: bool = True) -> None:
-        """Failed runs end up in `failures`. After Ctrl-C, whatever has arrived is stored first."""
+    def run(self, workers: Workers, progress: bool = True, seconds: float = math.inf) -> None:
+        """Failed runs end up in `failures`. After Ctrl-C, whatever has arrived is stored first.
+
+        After `seconds`, running stacks are checkpointed and no others start.
+        """
+        self._deadline = time.monotonic() + seconds
         total = sum(self._effort[key] * (self._all_steps(key) - step) for key, step in self._steps.items())
         style = "{percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfix}"
         with (
@@ -67,7 +74,7 @@ class Sweep:
         ):
             self._workers = workers
             try:
-                while (self._waiting or self._active) and not interrupted.is_set():
+                while self._goes_on() and not interrupted.is_set():
                     self._start_waiting()
                     self._collect(interrupted)
             finally:
@@ -77,12 +84,20 @@ class Sweep:
             raise KeyboardInterrupt
         self._remove_spent_checkpoints()
 
+    def _seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def _goes_on(self) -> bool:
+        if self._active:
+            return self._seconds_left() > -GRACE_SECONDS
+        return bool(self._waiting) and self._seconds_left() > 0
+
     def _all_steps(self, key: str) -> int:
         return self.plan.specs[key].protocol.steps
 
     def _start_waiting(self) -> None:
         capacity, taken_elsewhere = self._workers.capacity(), []
-        while self._waiting and len(self._active) < capacity:
+        while self._waiting and len(self._active) < capacity and self._seconds_left() > 0:
             members = self._waiting.popleft()
             if not self._start(members):
                 taken_elsewhere.append(members)
@@ -129,7 +144,11 @@ class Sweep:
                 label=work.label,
                 checkpoint=None if work.is_trained else self.store.checkpoint(work.stack_id),
                 # Short slices at first, for an early estimate of the time left.
-                seconds=min(self._checkpoint_every, max(_FIRST_SLICE_SECONDS, 3 * active.seconds)),
+                seconds=min(
+                    self._checkpoint_every,
+                    max(_FIRST_SLICE_SECONDS, 3 * active.seconds),
+                    self._seconds_left(),
+                ),
                 weights=self.store.weights(work.run_ids[0]) if work.is_trained else None,
             )
             self._active[self._workers.submit(job)] = active
@@ -147,7 +166,7 @@ class Sweep:
             result = self._result(future, active, interrupted)
             goes_on = self._store_result(active, result)
             del self._active[future]
-            if goes_on and not interrupted.is_set():
+            if goes_on and not interrupted.is_set() and self._seconds_left() > 0:
                 self._submit(active)
             else:
                 active.locks.close()

@@ -10,6 +10,7 @@ from bgflab.studies import (
     optimizer_comparisons,
     paper_size_rnn,
     parity_shortcut,
+    queue,
     quickstart,
     spurious_correlations,
     sudoku_oodg,
@@ -30,6 +31,7 @@ for _module in (
     parity_shortcut,
     fair_tuning,
     best_recipes,
+    queue,
 ):
     STUDIES.add(_module.STUDY.name, _module.STUDY)
 

@@ -1,7 +1,7 @@
 """A search for each task's best model and optimizer: try all, train the best for longer, test the winner."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -68,4 +68,11 @@ _SMOKE = _Design(
     fresh_seeds=3,
 )
 
-STUDY = Study("best_recipes", {"smoke": _SMOKE.scale(), "laptop": _LAPTOP.scale(), "paper": _PAPER.scale()})
+STUDY = Study(
+    "best_recipes",
+    {
+        "smoke": _SMOKE.scale(),
+        "laptop": _LAPTOP.scale(),
+        "paper": replace(_PAPER.scale(), varies_lengths=True),
+    },
+)

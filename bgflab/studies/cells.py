@@ -1,6 +1,10 @@
 """The sizes, steps and rates of one task, model and optimizer. Studies that share a cell share its runs."""
 
+import zlib
+from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 RECURRENT = ["rnn", "stack_rnn", "tape_rnn", "lstm"]
 TRANSFORMERS = ["transformer_none", "transformer_sincos", "transformer_alibi", "transformer_relative"]
@@ -8,14 +12,27 @@ SEEDS = [0, 1, 2]
 FIRST_FRESH_SEED = 30
 """From here to 99, seeds choose no setting in any study, and so can test one."""
 
-# Adam's rate, BGF's rate (both in units of 1e-4) and the balance, for the models in RECURRENT. The authors'
-# code gives tuned values for these cells only; the others run at 5, 5 and 0.2.
-_TUNED = {
-    "missing_duplicate": [(5, 5, 0.2), (5, 5, 0.1), (1, 5, 0.2), (1, 5, 0.3)],
-    "modular_arithmetic_brackets": [(5, 5, 0.05), (5, 5, 0.2), (3, 3, 0.3), (5, 5, 0.2)],
-    "solve_equation": [(3, 3, 0.1), (5, 3, 0.05), (3, 5, 0.05), (5, 5, 0.2)],
-    "bucket_sort": [(1, 1, 0.3), (5, 5, 0.2), (3, 1, 0.3), (5, 5, 0.2)],
-}
+HEADLINE = ("missing_duplicate", "rnn")
+LEADING_CELLS = [
+    ("missing_duplicate", "tape_rnn"),
+    ("modular_arithmetic_brackets", "stack_rnn"),
+    ("modular_arithmetic_brackets", "tape_rnn"),
+    ("bucket_sort", "rnn"),
+    ("cycle_navigation", "transformer_alibi"),
+]
+"""With the headline, the cells of Table 1 that have large gains in the paper and are affordable on a CPU."""
+CUED_CELLS = [HEADLINE, ("cycle_navigation", "rnn")]
+"""In the paper's Table A4, BGF saves the RNN the largest share of its steps in these."""
+FIRST_NEW_SEED = 10
+"""The headline's seeds below this are those of `paper_size_rnn`."""
+
+# The authors' rate and balance for 44 cells. data/paper/README.md has the source.
+_TUNED = pd.read_csv(
+    Path(__file__).with_name("tuned_settings.csv"),
+    index_col=["task", "model", "optimizer"],
+    float_precision="round_trip",
+).to_dict("index")
+_UNTUNED = {"lr": 5e-4, "balance": 0.2}
 
 # For each, the one of four rates with the best training-length accuracy in data/pilot.toml.
 LAPTOP_RATES = {
@@ -30,13 +47,26 @@ _VARIANTS = {"adamw": "adam", "bgf_ema": "bgf"}
 
 
 def paper_cell(task: str, model: str, optimizer: str) -> dict[str, Any]:
-    """Optimizers other than BGF take Adam's rate."""
-    tuned = dict(zip(RECURRENT, _TUNED.get(task, []), strict=False))
-    adam_rate, bgf_rate, balance = tuned.get(model, (5, 5, 0.2))
+    """An optimizer that the authors did not tune for this cell takes Adam's rate."""
     cell = {"task": task, "model": model, "optimizer": optimizer, "seed": SEEDS}
-    if _VARIANTS.get(optimizer, optimizer) == "bgf":
-        return cell | {"lr": bgf_rate / 10_000, "balance": balance}
-    return cell | {"lr": adam_rate / 10_000}
+    family = _VARIANTS.get(optimizer, optimizer)
+    if family == "bgf" or (family == "add" and (task, model, family) in _TUNED):
+        return cell | {
+            str(name): value for name, value in _TUNED.get((task, model, family), _UNTUNED).items()
+        }
+    return cell | {"lr": _TUNED.get((task, model, "adam"), _UNTUNED)["lr"]}
+
+
+def length_seed(task: str, model: str, seed: int) -> int:
+    """At the paper's scale. All optimizers share it, so that comparisons stay paired.
+
+    Runs stack only if they share their lengths. So a cell that needs a GPU has one sequence for all its
+    seeds, and the cells with intervals of their own have one for each seed.
+    """
+    if (task, model) == HEADLINE and seed < FIRST_NEW_SEED:
+        return 0
+    is_per_seed = (task, model) in (*LEADING_CELLS, *CUED_CELLS)
+    return zlib.crc32((f"{task} {model} {seed}" if is_per_seed else f"{task} {model}").encode())
 
 
 def laptop_cell(task: str, model: str, optimizer: str) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Adam, BGF, Grokfast and AdamW with the same number of tuning trials, and then on fresh seeds."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
@@ -84,4 +84,11 @@ _SMOKE = _Design(
     rates=_RATES[2:5],
 )
 
-STUDY = Study("fair_tuning", {"smoke": _SMOKE.scale(), "laptop": _LAPTOP.scale(), "paper": _PAPER.scale()})
+STUDY = Study(
+    "fair_tuning",
+    {
+        "smoke": _SMOKE.scale(),
+        "laptop": _LAPTOP.scale(),
+        "paper": replace(_PAPER.scale(), varies_lengths=True),
+    },
+)

@@ -29,6 +29,6 @@ STUDY = Study(
     {
         "smoke": Scale(smoke(_LAPTOP), QUICK_MEASUREMENTS),
         "laptop": Scale(_LAPTOP, MEASUREMENTS),
-        "paper": Scale(_PAPER, MEASUREMENTS),
+        "paper": Scale(_PAPER, MEASUREMENTS, varies_lengths=True),
     },
 )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from bgflab._checks import InputError
 from bgflab.studies.cells import LAPTOP_RATES, laptop_cell, paper_cell
-from bgflab.studies.study import smoke
+from bgflab.studies.study import smoke, with_length_seed
 from bgflab.training.grid import axis, describe_grid, is_sudoku, meaningful_keys
 from bgflab.training.own_parts import find_architecture, find_method
 from bgflab.training.own_tasks import find_task
@@ -100,6 +100,10 @@ def matched(scale: str, task: Any, model: Any, optimizer: Any, settings: Setting
         given = {key: settings[key] for key in settings if key in meaningful}
         given |= {**network.settings, **method.settings}
         for spec in describe_grid(**{**budget, **sizes_and_rates, **given, **parts}):
+            if scale == "paper" and "length_seed" not in given:
+                spec = with_length_seed(
+                    spec, find_architecture((models[0] if is_of_models else network).part).name
+                )
             runs.append((spec, dict(_names(spec, network, method, given))))
     counts = [len({names[role] for _, names in runs}) for role in ("optimizer", "model")]
     is_of_models |= counts[0] == 1 < counts[1]

@@ -32,20 +32,22 @@ def _rivals(cell: _Cell, names_by_model: Mapping[str, Sequence[str]]) -> list[Gr
     return grids
 
 
-def _table_3(cell: _Cell, **momentum_settings: int) -> list[Grid]:
+def _table_3(cell: _Cell, for_adam: Grid, for_bgf: Grid) -> list[Grid]:
     grids: list[Grid] = []
     for model in RECURRENT:
-        for each in ("adam", "bgf"):
-            grids.append(cell("missing_duplicate", model, each) | {"momentum": MOMENTA} | momentum_settings)
+        for each, settings in (("adam", for_adam), ("bgf", for_bgf)):
+            grids.append({**cell("missing_duplicate", model, each), "momentum": MOMENTA, **settings})
         grids.append(cell("missing_duplicate", model, "bgf_ema"))
     return grids
 
 
 _LAPTOP_TASKS = {"rnn": _BEYOND_REGULAR, "lstm": _TABLE_2, "stack_rnn": _TWO_TASKS, "tape_rnn": _TWO_TASKS}
-_LAPTOP = _rivals(laptop_cell, _LAPTOP_TASKS) + _table_3(laptop_cell)
+_LAPTOP = _rivals(laptop_cell, _LAPTOP_TASKS) + _table_3(laptop_cell, {}, {})
+# The authors' million-step runs have the same rate and balance in every cell.
+_MILLION = {"steps": 1_000_000, "lr": 5e-4}
 _PAPER = [
     *_rivals(paper_cell, dict.fromkeys(RECURRENT, _BEYOND_REGULAR)),
-    *_table_3(paper_cell, steps=1_000_000),
+    *_table_3(paper_cell, _MILLION, _MILLION | {"balance": 0.05}),
     # Table A8 has ADD and BGF in all 120 cells.
     *(
         paper_cell(task, model, each)
@@ -57,5 +59,9 @@ _PAPER = [
 
 STUDY = Study(
     "optimizer_comparisons",
-    {"smoke": Scale(smoke(_LAPTOP)), "laptop": Scale(_LAPTOP), "paper": Scale(_PAPER)},
+    {
+        "smoke": Scale(smoke(_LAPTOP)),
+        "laptop": Scale(_LAPTOP),
+        "paper": Scale(_PAPER, varies_lengths=True),
+    },
 )

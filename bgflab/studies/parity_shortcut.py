@@ -14,5 +14,10 @@ _LAPTOP = [laptop_cell(*cell) for cell in _CELLS]
 _PAPER = [paper_cell(*cell) for cell in _CELLS]
 
 STUDY = Study(
-    "parity_shortcut", {"smoke": Scale(smoke(_LAPTOP)), "laptop": Scale(_LAPTOP), "paper": Scale(_PAPER)}
+    "parity_shortcut",
+    {
+        "smoke": Scale(smoke(_LAPTOP)),
+        "laptop": Scale(_LAPTOP),
+        "paper": Scale(_PAPER, varies_lengths=True),
+    },
 )

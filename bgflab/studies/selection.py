@@ -1,4 +1,4 @@
-"""Ranking trials by their finished runs. A trial is all the settings of a run but its seed."""
+"""Ranking trials by their finished runs. A trial is all the settings of a run but its seeds."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,7 +12,7 @@ SOLVED = 0.9
 def with_settings(records: pd.DataFrame, specs: Mapping[str, RunSpec]) -> pd.DataFrame:
     """With the `settings` of each run's trial, and `trial`, a text that stands for them."""
     found = [specs[key].settings for key in records["run_id"]]
-    settings = [{name: value for name, value in each.items() if name != "seed"} for each in found]
+    settings = [{name: each[name] for name in each if name not in ("seed", "length_seed")} for each in found]
     return records.assign(settings=pd.Series(settings, dtype=object), trial=list(map(str, settings)))
 
 

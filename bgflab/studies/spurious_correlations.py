@@ -33,5 +33,9 @@ _PAPER = [grid for model in RECURRENT for grid in _grids(paper_cell, model, _CUE
 
 STUDY = Study(
     "spurious_correlations",
-    {"smoke": Scale(smoke(_LAPTOP)), "laptop": Scale(_LAPTOP), "paper": Scale(_PAPER)},
+    {
+        "smoke": Scale(smoke(_LAPTOP)),
+        "laptop": Scale(_LAPTOP),
+        "paper": Scale(_PAPER, varies_lengths=True),
+    },
 )

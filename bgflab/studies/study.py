@@ -13,6 +13,7 @@ from bgflab.runs.measurement import Measurement
 from bgflab.runs.plan import Experiment
 from bgflab.runs.store import Store
 from bgflab.runs.tables import StorePath, load_runs
+from bgflab.studies.cells import length_seed
 from bgflab.studies.selection import with_settings
 from bgflab.sudoku.task import Sudoku
 from bgflab.tasks import get as get_task
@@ -40,6 +41,8 @@ class Scale:
     """Further runs, in named groups that each have their own measurements."""
     later: Sequence[Callable[[pd.DataFrame], Sequence[Grid]]] = ()
     """Further stages. Each chooses its runs from the results of those before it, given `with_settings`."""
+    varies_lengths: bool = False
+    """Whether each run takes its `length_seed` from `cells.length_seed`."""
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,9 @@ class Study:
             earlier |= {run_id(spec): spec for spec in experiment.specs}
             if not all(map(Store(store).is_finished, earlier)):
                 return
-            choose = self.scales[experiment.scale].later[number - 2]
-            specs = self._specs(Scale(choose(with_settings(load_runs(store, earlier), earlier))))
+            chosen = self.scales[experiment.scale]
+            grids = chosen.later[number - 2](with_settings(load_runs(store, earlier), earlier))
+            specs = self._specs(replace(chosen, grids=grids))
             experiment = replace(experiment, specs=specs, stage=(number, count))
             if specs:
                 yield experiment
@@ -81,10 +85,17 @@ class Study:
     def _specs(self, scale: Scale) -> list[RunSpec]:
         specs: dict[RunSpec, None] = {}
         for grid in scale.grids:
-            specs |= dict.fromkeys(describe_grid(**grid))
+            described = describe_grid(**grid)
+            specs |= dict.fromkeys(map(with_length_seed, described) if scale.varies_lengths else described)
             if len(specs) > MAX_GRID_SIZE:
                 raise InputError(f"{self.name} has over {MAX_GRID_SIZE:,} runs, which is the limit")
         return list(specs)
+
+
+def with_length_seed(spec: RunSpec, model: str | None = None) -> RunSpec:
+    """That of its own cell, or of its task with `model`."""
+    chosen = length_seed(spec.task.name, model or spec.architecture.name, spec.protocol.seed)
+    return replace(spec, protocol=spec.protocol.model_copy(update={"length_seed": chosen}))
 
 
 def smoke(grids: Sequence[Grid]) -> list[Grid]:

@@ -85,6 +85,10 @@ def effort_per_step(spec: RunSpec) -> float:
     return cost(spec).multiplications + 1e6
 
 
+def effort(spec: RunSpec) -> float:
+    return effort_per_step(spec) * spec.protocol.steps
+
+
 def gains_from_threads(stack: Sequence[RunSpec]) -> bool:
     """For a small stack, more CPU threads only wait for each other, and very long on a busy machine."""
     return stack[0].has_own_parts or sum(cost(spec).multiplications for spec in stack) > 5e7

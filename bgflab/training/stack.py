@@ -21,6 +21,8 @@ from bgflab.training.randomness import Stream, as_global, generator
 class Stack(ABC):
     """`weights` and `gradients` have one row per run. The models' parameters are views of `weights`."""
 
+    uses_kernels = False
+
     def __init__(self, models: Sequence[nn.Module], seeds: Sequence[int]) -> None:
         self.models, self.seeds = models, seeds
         self.gradient_evaluations = self.gradient_examples = 0
@@ -119,6 +121,8 @@ class _FastStack(Stack):
 
 
 class _CompiledStack(Stack):
+    uses_kernels = True
+
     def __init__(
         self, models: Sequence[nn.Module], seeds: Sequence[int], fast: FastPath, path: CompiledPath
     ) -> None:

@@ -22,6 +22,7 @@ class SudokuStack(Stack):
         super().__init__([model], [protocol.seed])
         self.model, self._protocol = model, protocol
         self._compiled = compiled_sudoku(model)
+        self.uses_kernels = self._compiled is not None
         self.best_words = (self._compiled or model).best_words
         self._leaves = list(model.parameters())
         self._synapses = _synaptic.new_state(self.weights) if protocol.synaptic_strength else None
