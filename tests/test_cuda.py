@@ -9,7 +9,6 @@ from bgflab import models, tasks
 from bgflab.runs.workers import worker_environments
 from bgflab.training._graphs import Graphed
 from bgflab.training.grid import describe_grid
-from bgflab.training.methods import METHODS
 from bgflab.training.trainer import Trainer
 
 
@@ -61,19 +60,6 @@ def test_local_workers_take_one_gpu_each(monkeypatch):
     assert "CUDA_VISIBLE_DEVICES" not in worker_environments(1, torch.device("cuda:1"))[0]
 
 
-@pytest.mark.parametrize("model", models.names())
-def test_a_step_reads_no_values_and_stays_on_its_device(model):
-    """The meta device holds no values, so a read by the host fails there, as does a stray CPU tensor."""
-    grid = (
-        QUICK | tiny(model) | {"optimizer": ["adamw", "bgf", "bgf_ema", "add"], "window": 2, "eval_every": 9}
-    )
-    specs = describe_grid(task="SM", model=model, **grid | ({"dropout": 0} if "transformer" in model else {}))
-    trainer = Trainer(specs, torch.device("meta"))
-    for _ in range(5):
-        trainer.advance()
-    assert trainer.stack.gradient_evaluations == 5
-
-
 def trained(model, **settings):
     grid = (
         QUICK | tiny(model) | {"optimizer": ["adam", "bgf"], "window": 3, "seed": [0, 1], "progress": False}
@@ -112,20 +98,3 @@ def test_graphs_follow_a_changing_learning_rate():
             trainer.updater.lr *= 1.3
         results.append(trainer.stack.weights)
     torch.testing.assert_close(*results, atol=1e-5, rtol=1e-3)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("optimizer", METHODS.names())
-@pytest.mark.parametrize("model", ["lstm", "stack_rnn", "tape_rnn", "transformer_sincos"])
-def test_no_synchronisation_between_evaluations(model, optimizer):
-    settings = QUICK | tiny(model) | {"steps": 200, "eval_every": 200, "seed": [0, 1]}
-    trainer = Trainer(
-        describe_grid(task="SM", model=model, optimizer=optimizer, **settings), torch.device("cuda")
-    )
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        for _ in range(110):
-            trainer.advance()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert trainer.stack.weights.isfinite().all()

@@ -12,6 +12,7 @@ import bgflab
 from bgflab import models, optim
 from bgflab.runs.identity import run_id
 from bgflab.training.grid import describe
+from bgflab.training.methods import METHODS
 
 
 def train(task="PC", **settings):
@@ -64,6 +65,61 @@ def test_an_optimizer_that_reevaluates_the_loss():
 def test_own_model_under_every_kind_of_method(optimizer):
     run = train(own_parts.LastToken, model=own_parts.Fused, optimizer=optimizer, lr=0.05, steps=60)
     assert run.history["train_loss"].iloc[-1] < run.history["train_loss"].iloc[0] / 2
+
+
+class Tempered(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.temperature = torch.nn.Embedding(2, 2), torch.nn.Parameter(torch.tensor(1.0))
+
+    def forward(self, inputs):
+        return self.table(inputs[:, -1]) / self.temperature
+
+
+@pytest.mark.parametrize("optimizer", [*METHODS.names(), torch.optim.Adam])
+def test_a_scalar_parameter_trains(optimizer):
+    temperature = train(model=Tempered, optimizer=optimizer).model.temperature
+    assert temperature.shape == ()
+    assert 0 < abs(temperature.item() - 1) < 0.1
+
+
+@pytest.mark.parametrize("kind", [own_parts.Signum, torch.optim.SGD, own_parts.Forgetful])
+def test_an_optimizer_with_a_scheduler_trains_as_without(kind):
+    def scheduled(params):
+        optimizer = kind(params)
+        scheduler = torch.optim.lr_scheduler.ConstantLR(optimizer, factor=1)
+        optimizer.register_step_post_hook(lambda *_: scheduler.step())
+        return optimizer
+
+    first, second = (train(hidden_size=4, optimizer=each).model for each in (scheduled, kind))
+    assert torch.equal(weights_of(first), weights_of(second))
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "sam", "lpf_sgd", lambda p: optim.SAM(torch.optim.Adam(p))])
+def test_batch_statistics_move_once_a_step(optimizer):
+    run = train(model=own_parts.GRU, optimizer=optimizer, batch_size=16)
+    assert run.model.head[0].num_batches_tracked == QUICK["steps"]
+
+
+def test_swads_model_has_the_statistics_of_its_own_weights():
+    settings = {"model": own_parts.GRU, "lr": 0.1, "batch_size": 256, "train_length": 1}
+    model = train(own_parts.LastToken, optimizer="swad", **settings).model
+    states = model.gru(model.embedding(torch.arange(3)[:, None]))[0][:, -1]
+    torch.testing.assert_close(model.head[0].running_mean, states.mean(dim=0), atol=0.1, rtol=0)
+
+
+@pytest.mark.parametrize("model", ["lstm", own_parts.GRU])
+@pytest.mark.parametrize(
+    "mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu"), lambda: torch.device("meta")]
+)
+def test_the_callers_modes_do_not_change_a_run(model, mode):
+    sizes = {"hidden_size": 8} if model == "lstm" else {}
+    plain = train(model=model, **sizes)
+    expected = bgflab.evaluate(plain.model, 5)
+    with mode():
+        inside, scores = train(model=model, **sizes), bgflab.evaluate(plain.model, 5)
+    assert torch.equal(weights_of(inside.model), weights_of(plain.model))
+    assert scores.equals(expected)
 
 
 def test_a_built_model_is_copied_and_its_frozen_weights_stay():

@@ -22,8 +22,8 @@ class Automaton(NamedTuple):
 
     def states(self, strings: Tensor) -> Tensor:
         """After each symbol of each string."""
-        visited = [strings.new_zeros(len(strings))]
-        for symbols in strings.T:
+        visited = [self.moves.new_zeros(len(strings))]
+        for symbols in strings.cpu().T:
             visited.append(self.moves[visited[-1], symbols])
         return torch.stack(visited[1:], dim=1)
 
@@ -33,18 +33,19 @@ class Automaton(NamedTuple):
 
 @torch.no_grad()
 def hidden_states(model: RNN, strings: Tensor, start: Tensor | None = None) -> Tensor:
-    """After each symbol of each string."""
-    states = [torch.zeros(model.hidden_size) if start is None else start]
-    for token in torch.eye(model.vocabulary_size)[strings.T]:
+    """After each symbol of each string. On the CPU, wherever the model is."""
+    like = model.readout.weight
+    states = [like.new_zeros(model.hidden_size) if start is None else start.to(like)]
+    for token in torch.eye(model.vocabulary_size)[strings.cpu().T].to(like):
         states.append(model.cell(token, states[-1]))
-    return torch.stack(states[1:], dim=1)
+    return torch.stack(states[1:], dim=1).cpu()
 
 
 @torch.no_grad()
 def _answers(model: RNN, states: Tensor) -> Tensor:
     """What the network would say if its input ended in these states."""
-    blank = torch.eye(model.vocabulary_size)[-1]
-    return model.readout(model.cell(blank, states)).argmax(dim=-1)
+    blank, like = torch.eye(model.vocabulary_size)[-1], model.readout.weight
+    return model.readout(model.cell(blank.to(like), states.to(like))).argmax(dim=-1).cpu()
 
 
 def extract(model: RNN, symbols: int, continuations: Tensor) -> Automaton:

@@ -1,6 +1,5 @@
 """The paper's three measures of sharpness, on batches from the training distribution."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -17,8 +16,8 @@ from bgflab.models.compiled import WEIGHTS_FOR_THREADS
 from bgflab.runs.measurement import Measurement, Table
 from bgflab.tasks import Batch, Task
 from bgflab.training.data import moved, sample_per_run
-from bgflab.training.devices import single_threaded
-from bgflab.training.evaluation import evaluating, module_logits, score_model, scores
+from bgflab.training.devices import plain_modes, single_threaded
+from bgflab.training.evaluation import copy_of, evaluating, module_logits, score_model, scores
 from bgflab.training.own_tasks import task_for
 from bgflab.training.randomness import Stream, generator
 from bgflab.training.spec import Protocol, RunSpec
@@ -72,7 +71,11 @@ def measure_sharpness(
         {"batch_size": batch_size, "train_length": train_length, "seed": seed}, Sharpness.name
     )
     is_small = sum(parameter.numel() for parameter in model.parameters()) <= WEIGHTS_FOR_THREADS
-    with evaluating(model), single_threaded() if is_small else nullcontext():
+    with (
+        plain_modes(next(model.parameters()).device),
+        evaluating(model),
+        single_threaded() if is_small else nullcontext(),
+    ):
         return pd.Series(options.of(model, chosen, protocol))
 
 
@@ -93,7 +96,7 @@ def noisy_loss(
     model: nn.Module, batches: Sequence[Batch], draws: int, noise: float, source: torch.Generator
 ) -> float:
     """The mean loss under Gaussian weight noise. Each draw is scored on the next batch in turn."""
-    noisy, losses = copy.deepcopy(model), []
+    noisy, losses = copy_of(model), []
     for draw in range(draws):
         for target, weight in zip(noisy.parameters(), model.parameters(), strict=True):
             target.copy_(weight + noise * torch.randn(weight.shape, generator=source).to(weight.device))

@@ -1,6 +1,5 @@
 """The loss along a straight line through a model's weights."""
 
-import copy
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -9,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from bgflab.tasks import Task
-from bgflab.training.data import sample_per_run
-from bgflab.training.evaluation import score_model
+from bgflab.training.data import moved, sample_per_run
+from bgflab.training.evaluation import copy_of, score_model
 from bgflab.training.randomness import Stream, generator
 
 _TRAINING_LENGTHS, _EXAMPLES = 4, 64
@@ -20,7 +19,7 @@ def random_direction(model: nn.Module, source: torch.Generator) -> list[Tensor]:
     """Each unit's row is as long as its weights, so that the units' scales do not matter. Biases stay put."""
     direction = []
     for weight in model.parameters():
-        draw = torch.randn(weight.shape, generator=source)
+        draw = torch.randn(weight.shape, generator=source).to(weight)
         lengths = weight.detach().norm(dim=-1, keepdim=True) / draw.norm(dim=-1, keepdim=True)
         direction.append(draw * lengths * (weight.ndim > 1))
     return direction
@@ -32,15 +31,16 @@ def loss_slice(
 ) -> pd.DataFrame:
     """At each distance, the loss on a few evenly spaced training lengths and the test length's accuracy."""
     lengths = [-(-train_length * part // _TRAINING_LENGTHS) for part in range(1, _TRAINING_LENGTHS + 1)]
+    device = next(model.parameters()).device
     *training, test = (
-        sample_per_run(task, _EXAMPLES, length, [seed], Stream.MEASUREMENT)
+        moved(sample_per_run(task, _EXAMPLES, length, [seed], Stream.MEASUREMENT), device)
         for length in (*lengths, test_length)
     )
-    direction, moved = random_direction(model, generator(seed, Stream.MEASUREMENT)), copy.deepcopy(model)
+    direction, shifted = random_direction(model, generator(seed, Stream.MEASUREMENT)), copy_of(model)
     rows = []
     for distance in distances:
-        for target, weight, step in zip(moved.parameters(), model.parameters(), direction, strict=True):
+        for target, weight, step in zip(shifted.parameters(), model.parameters(), direction, strict=True):
             torch.add(weight, step, alpha=distance, out=target)
-        loss = fmean(score_model(moved, batch)[0].item() for batch in training)
-        rows.append((distance, loss, score_model(moved, test)[1].item()))
+        loss = fmean(score_model(shifted, batch)[0].item() for batch in training)
+        rows.append((distance, loss, score_model(shifted, test)[1].item()))
     return pd.DataFrame(rows, columns=["distance", "train_loss", "test_accuracy"])

@@ -51,6 +51,8 @@ class PlainLoop:
         self.model = (_Library(model, spec.settings) if in_library else model).to(device)
         self.optimizer = torch.optim.Adam(self.model.parameters(), lr=5e-4)
 
+    # By default cuDNN multiplies in TF32, where bgflab's models keep to float32.
+    @torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
     def step(self, length: int) -> None:
         batch = self.spec.task.sample(self.spec.protocol.batch_size, length)
         logits = self.model(batch.inputs.to(self.device))

@@ -2,6 +2,8 @@
 
 import functools
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import torch
@@ -54,6 +56,7 @@ class SequenceModel(nn.Module):
     """Reads the input, any computation tokens and one blank per output token, and answers at the blanks."""
 
     readout: Linear
+    _trusts_tokens = False
 
     def __init__(self, task: Task, options: ModelOptions) -> None:
         super().__init__()
@@ -110,9 +113,19 @@ class SequenceModel(nn.Module):
         if inputs.ndim != 2 or inputs.numel() == 0:
             shape = tuple(inputs.shape)
             raise InputError(f"inputs must have shape (batch, length), both at least 1, got {shape}")
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or (self._trusts_tokens and not inputs.is_cpu):
             return
         for token in map(int, torch.aminmax(inputs)):
             if not 0 <= token < self.task.input_size:
                 alphabet = f"the alphabet of {self.task.name}, 0 to {self.task.input_size - 1}"
                 raise InputError(f"token {token} is outside {alphabet}")
+
+
+@contextmanager
+def trusting_tokens(model: nn.Module) -> Iterator[None]:
+    """For a task's own batches, which it has checked. To check them again would wait for the device."""
+    vars(model)["_trusts_tokens"] = True
+    try:
+        yield
+    finally:
+        del vars(model)["_trusts_tokens"]

@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import ParamsT
 
 from bgflab.optim import _window
+from bgflab.optim._modes import outside_inference_mode
 from bgflab.optim._norms import global_norm, norms, precise
 from bgflab.optim._validation import free_bytes, require_count, require_flag, require_number
 from bgflab.optim._wrapper import Wrapper
@@ -93,6 +94,7 @@ class BGFWrapper(Wrapper):
         if settings["max_grad_norm"] is not None:
             require_number("max_grad_norm", settings["max_grad_norm"], ends="(]")
 
+    @outside_inference_mode()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Run `closure`, if given, then filter, clip and step. Returns the closure's loss."""
         loss = self._loss_of(closure)

@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from bgflab.optim._accumulation import KnownGradients, requiring_cleared
+from bgflab.optim._modes import outside_inference_mode, passes_as_one, restoring, running_statistics
 from bgflab.optim._norms import global_norm, precise
 from bgflab.optim._validation import require_count, require_number
-from bgflab.optim._wrapper import Wrapper, restoring
+from bgflab.optim._wrapper import Wrapper
 
 Closure = Callable[[], Any]
 
@@ -19,13 +21,22 @@ Closure = Callable[[], Any]
 class _Perturbing(Wrapper):
     needs_closure = True
     _has_gradients = False
+    _known = KnownGradients()
+    _doubtful: dict[Any, Tensor] | None = None
 
+    def __init__(self, optimizer: Optimizer, settings: dict[str, Any], model: nn.Module | None) -> None:
+        super().__init__(optimizer, settings, model)
+        self._known = KnownGradients(self._all_parameters())
+
+    @outside_inference_mode()
     def compute_gradients(self, closure: Closure) -> Any:
         """The first half of `step(closure)`, for a GradScaler or for clipping. Returns the loss.
 
         Gradients are cleared before each call of `closure`, so any accumulation belongs inside it.
         """
-        self._has_gradients = False
+        # After a step that a GradScaler skipped, the gradients are still this optimizer's own.
+        added = [] if self._has_gradients else self._known.added_since(self._all_with_gradients())
+        self._doubtful, self._has_gradients = {p: p.grad for p in added}, False
         loss = self._compute_gradients(closure)
         self._has_gradients = True
         return loss
@@ -33,6 +44,7 @@ class _Perturbing(Wrapper):
     def _compute_gradients(self, closure: Closure) -> Any:
         raise NotImplementedError
 
+    @outside_inference_mode()
     def step(self, closure: Closure | None = None) -> Any:
         """Call `closure` as often as the method needs, then step. Returns the loss."""
         loss = None if closure is None else self.compute_gradients(closure)
@@ -44,7 +56,7 @@ class _Perturbing(Wrapper):
                 )
             self._step_inner()
             self._shared["steps"] = self._shared.get("steps", 0) + 1
-        self._has_gradients = False
+        self._has_gradients, self._known = False, KnownGradients(self._all_parameters())
         return loss
 
     @property
@@ -53,9 +65,12 @@ class _Perturbing(Wrapper):
         return self._shared.get("gradient_evaluations", 0)
 
     def _evaluate(self, closure: Closure) -> Any:
+        doubtful, self._doubtful = self._doubtful or {}, None
+        for parameter in doubtful:
+            parameter.grad = None
         self.zero_grad()
-        with torch.enable_grad():
-            loss = closure()
+        with requiring_cleared(doubtful, type(self).__name__):
+            loss = self._loss_of(closure)
         self._shared["gradient_evaluations"] = self.gradient_evaluations + 1
         return loss
 
@@ -64,7 +79,7 @@ class SAM(_Perturbing):
     """Sharpness-aware minimisation: `optimizer` steps with the gradient at w + rho * g / |g|.
 
     g is the gradient at w on the same batch, and |g| is one norm over all parameters. The BGF paper uses
-    rho = 0.5.
+    rho = 0.5. Given the `model`, only the pass at w moves its BatchNorm statistics.
 
     >>> model = torch.nn.Linear(4, 1)
     >>> optimizer = SAM(torch.optim.Adam(model.parameters()), rho=0.05)
@@ -75,8 +90,8 @@ class SAM(_Perturbing):
 
     prefix = "sam"
 
-    def __init__(self, optimizer: Optimizer, *, rho: float = 0.05) -> None:
-        super().__init__(optimizer, {"rho": rho})
+    def __init__(self, optimizer: Optimizer, *, rho: float = 0.05, model: nn.Module | None = None) -> None:
+        super().__init__(optimizer, {"rho": rho}, model)
 
     def _check_settings(self, settings: dict[str, Any]) -> None:
         require_number("rho", settings["rho"])
@@ -89,7 +104,7 @@ class SAM(_Perturbing):
         # An overflowed gradient stays in place, for a GradScaler to see.
         if not math.isfinite(norm) or not parameters:
             return loss
-        with restoring(parameters):
+        with restoring(parameters), restoring(running_statistics(self._model)):
             for group in self.param_groups:
                 if norm > 0 and (moved := self._with_gradients(group)):
                     ascent = -1 if group.get("maximize") else 1
@@ -118,7 +133,8 @@ class LPFSGD(_Perturbing):
     The closure is called `micro_batches` times, each under fresh Gaussian noise. A weight's noise has
     standard deviation γ times the norm of its output unit's weights (of the whole tensor, for a vector).
     γ grows from `noise` to `noise_growth * noise` along half a cosine over `total_steps`. In the closure,
-    `micro_batch` gives the share of the batch that belongs to the current call.
+    `micro_batch` gives the share of the batch that belongs to the current call. Given the `model`, its
+    BatchNorm statistics move once a step, by the mean over the calls.
 
     >>> model, x = torch.nn.Linear(4, 1), torch.ones(16, 4)
     >>> optimizer = LPFSGD(torch.optim.Adam(model.parameters()), total_steps=1000)
@@ -141,6 +157,7 @@ class LPFSGD(_Perturbing):
         noise_growth: float = 15.0,
         micro_batches: int = 8,
         seed: int = 0,
+        model: nn.Module | None = None,
     ) -> None:
         settings = {
             "total_steps": total_steps,
@@ -149,7 +166,7 @@ class LPFSGD(_Perturbing):
             "micro_batches": micro_batches,
             "seed": seed,
         }
-        super().__init__(optimizer, settings)
+        super().__init__(optimizer, settings, model)
 
     def _check_settings(self, settings: dict[str, Any]) -> None:
         require_count("total_steps", settings["total_steps"])
@@ -188,7 +205,7 @@ class LPFSGD(_Perturbing):
 
         means: dict[Tensor, Tensor] = {}
         loss = None
-        for part in range(shared["micro_batches"]):
+        for part in passes_as_one(running_statistics(self._model), shared["micro_batches"]):
             with self._noisy(part, spreads, sources):
                 part_loss = self._evaluate(closure)
             share = self._share or 1 / shared["micro_batches"]

@@ -1,17 +1,23 @@
 """SWAD: dense weight averaging over the valley of the validation loss."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from bgflab.optim import _valley
+from bgflab.optim._modes import (
+    outside_inference_mode,
+    refit_statistics,
+    restoring,
+    running_statistics,
+)
 from bgflab.optim._validation import require_count, require_number
-from bgflab.optim._wrapper import Wrapper, restoring
+from bgflab.optim._wrapper import Wrapper
 
 
 class SWAD(Wrapper):
@@ -20,7 +26,7 @@ class SWAD(Wrapper):
     The weights after every step are averaged into a segment, which `observe(validation_loss)` closes.
     Averaging starts at a segment whose loss is the lowest of `start_patience` in a row, itself the first. It
     ends before `end_patience` losses in a row that exceed (1 + `tolerance`) times the mean of those first
-    ones. Until it has started, the average is the last segment.
+    ones. Until it has started, the average is the last segment. BatchNorm needs the `model`: see `averaged`.
 
     >>> model = torch.nn.Linear(4, 1)
     >>> optimizer = SWAD(torch.optim.Adam(model.parameters()))
@@ -42,9 +48,10 @@ class SWAD(Wrapper):
         start_patience: int = 10,
         end_patience: int = 10,
         tolerance: float = 0.005,
+        model: nn.Module | None = None,
     ) -> None:
         settings = {"start_patience": start_patience, "end_patience": end_patience, "tolerance": tolerance}
-        super().__init__(optimizer, settings)
+        super().__init__(optimizer, settings, model)
 
     def _check_settings(self, settings: dict[str, Any]) -> None:
         require_count("start_patience", settings["start_patience"])
@@ -60,6 +67,7 @@ class SWAD(Wrapper):
         """Once True, more training no longer changes the average."""
         return self._valley().has_ended
 
+    @outside_inference_mode()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         if self._is_averaged:
             raise RuntimeError("step() inside `with optimizer.averaged():` would be undone; call it outside")
@@ -89,13 +97,24 @@ class SWAD(Wrapper):
             _valley.close_segment(state, len(losses) - 1, valley)
 
     @contextmanager
-    def averaged(self) -> Iterator[None]:
-        """Inside, the parameters hold the average. Before the first `observe` they are unchanged."""
+    def averaged(self, batches: Iterable[Any] | None = None) -> Iterator[None]:
+        """Inside, the parameters hold the average. Before the first `observe` they are unchanged.
+
+        BatchNorm's statistics belong to the last weights. Inside, they are those of the average on `batches`,
+        which are training inputs for `model`, or tuples that start with them.
+        """
+        statistics = running_statistics(self._model)
+        if batches is not None and self._model is None:
+            raise ValueError("batches need the model to run on: build SWAD(optimizer, model=model)")
+        if batches is None and statistics:
+            raise ValueError("the model has running statistics; refit them with averaged(training_batches)")
         states, valley, was_averaged = self._states(), self._valley(), self._is_averaged
-        with restoring(list(states)):
+        with restoring(list(states)), restoring(statistics):
             if valley.segments:
                 for parameter, state in states.items():
                     parameter.detach().copy_(_valley.average(state, len(self._shared["losses"]), valley))
+                if self._model is not None and batches is not None:
+                    refit_statistics(self._model, batches)
             self._is_averaged = True
             try:
                 yield
@@ -105,6 +124,7 @@ class SWAD(Wrapper):
     def _valley(self) -> _valley.Valley:
         return _valley.find_valley(self._shared.get("losses", []), **self._settings(self.param_groups[0]))
 
+    @outside_inference_mode()
     def _states(self) -> dict[Tensor, dict[str, Any]]:
         settings = self._settings(self.param_groups[0])
         ring_size = max(settings["start_patience"], settings["end_patience"])

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from bgflab.optim._modes import outside_inference_mode
 from bgflab.optim._norms import precise
 from bgflab.optim._validation import require_number
 from bgflab.optim._wrapper import Wrapper
@@ -62,6 +63,7 @@ class SynapticIntelligence(Wrapper):
         require_number("strength", settings["strength"])
         require_number("damping", settings["damping"], ends="()")
 
+    @outside_inference_mode()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = self._loss_of(closure)
         groups = {p: group for group in self.param_groups for p in self._with_gradients(group)}
@@ -99,6 +101,7 @@ class SynapticIntelligence(Wrapper):
             raise ValueError("parameter is not one of this optimizer's")
         return (self._own_state.get(parameter) or new_state(parameter))["importance"].clone()
 
+    @outside_inference_mode()
     def _state_of(self, parameter: Tensor) -> State:
         state = self._own_state.get(parameter) or new_state(parameter)
         self._own_state[parameter] = {key: value.to(parameter.device) for key, value in state.items()}

@@ -3,14 +3,14 @@
 import copy
 import inspect
 import numbers
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from bgflab.optim._modes import outside_inference_mode
 from bgflab.optim._norms import precise
 from bgflab.optim._validation import require_unsharded
 
@@ -28,8 +28,13 @@ class Wrapper(Optimizer):
     shared_settings: ClassVar[tuple[str, ...]] = ()
     """Settings that cannot differ between groups."""
     needs_closure: ClassVar[bool] = False
+    _model: nn.Module | None = None
 
-    def __init__(self, optimizer: Optimizer, settings: dict[str, Any]) -> None:
+    def __init__(
+        self, optimizer: Optimizer, settings: dict[str, Any], model: nn.Module | None = None
+    ) -> None:
+        if not isinstance(model, nn.Module | None):
+            raise TypeError(f"model must be an nn.Module, got a {type(model).__name__}")
         if not isinstance(optimizer, Optimizer):
             raise TypeError(
                 f"optimizer must be a torch.optim.Optimizer instance, got a {type(optimizer).__name__}"
@@ -42,7 +47,7 @@ class Wrapper(Optimizer):
             raise ValueError(
                 f"optimizer is already wrapped in {type(self).__name__}; build a new one to wrap"
             )
-        self.inner = optimizer
+        self.inner, self._model = optimizer, model
         self._own_state: dict[Tensor, dict[str, Any]] = {}
         self._shared: dict[str, Any] = {}
         # A name that the inner optimizer uses too gets the prefix.
@@ -118,6 +123,7 @@ class Wrapper(Optimizer):
             saved = post_hook(self, saved) or saved
         return saved
 
+    @outside_inference_mode()
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Saved settings replace the constructor's. The bare inner optimizer's state loads too."""
         saved = dict(state_dict)
@@ -156,6 +162,7 @@ class Wrapper(Optimizer):
             "_own_state": self._own_state,
             "_shared": self._shared,
             "_keys": self._keys,
+            "_model": self._model,
         }
 
     @property
@@ -196,6 +203,9 @@ class Wrapper(Optimizer):
         for saved_group, group in zip(saved["param_groups"], self.param_groups, strict=True):
             yield from zip(saved_group["params"], group["params"], strict=True)
 
+    def _all_parameters(self) -> list[Any]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]
+
     def _all_with_gradients(self) -> list[Any]:
         return [parameter for group in self.param_groups for parameter in self._with_gradients(group)]
 
@@ -228,17 +238,8 @@ class Wrapper(Optimizer):
         else:
             # Skips torch's hook layer, or global step hooks would fire twice.
             step.__wrapped__(inner)
-
-
-@contextmanager
-def restoring(parameters: Sequence[Tensor]) -> Iterator[None]:
-    """Puts the weights back bit for bit, whatever happens inside."""
-    saved = [parameter.detach().clone() for parameter in parameters]
-    try:
-        yield
-    finally:
-        if saved:
-            torch._foreach_copy_([parameter.detach() for parameter in parameters], saved)
+        # A loop that runs inside one autocast block would go on with the old weights.
+        torch.clear_autocast_cache()
 
 
 def _plain(value: Any) -> Any:

@@ -147,7 +147,7 @@ class Placement:
     ) -> Self:
         require_buildable(specs)
         if scheduler is None:
-            chosen = checked_device(specs, device, cuda_graphs)
+            chosen = checked_device(specs, device, cuda_graphs, for_workers=True)
             return cls(
                 chosen, _default_count(chosen) if count is None else whole_number("workers", count), None
             )

@@ -30,7 +30,6 @@ FIRST_NEW_SEED = 10
 _TUNED = pd.read_csv(
     Path(__file__).with_name("tuned_settings.csv"),
     index_col=["task", "model", "optimizer"],
-    float_precision="round_trip",
 ).to_dict("index")
 _UNTUNED = {"lr": 5e-4, "balance": 0.2}
 

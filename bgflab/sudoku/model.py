@@ -117,9 +117,12 @@ class SudokuTransformer(nn.Module):
 
         `labels` are the text's positions, as from `draw_labels`. By default torch's generator draws them.
         """
+        return self.logits(inputs, self.draw_labels(inputs) if labels is None else self._checked(labels))
+
+    def logits(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        """`forward` without the check of the labels, which has to wait for the device."""
         places, cells = self.answer_places(inputs), self.options.board_size**2
         text = inputs[:, cells : cells + places[-1]]
-        labels = self.draw_labels(inputs) if labels is None else self._checked(labels)
         h = self.words(text) + self.positions(labels)
         board = nn.functional.embedding(self.cell_rows(inputs), self.cell_table())
         # Cells see all cells. Text sees them too, and itself up to its own place.
@@ -156,7 +159,7 @@ class SudokuTransformer(nn.Module):
         device = inputs.device if generator is None else generator.device
         draws = torch.rand(len(inputs), self.options.position_labels, generator=generator, device=device)
         labels = draws.argsort()[:, : self.options.longest_text].sort().values
-        return labels[:, : self.answer_places(inputs)[-1]].to(inputs.device)
+        return labels[:, : self.answer_places(inputs)[-1]].to(inputs.device, non_blocking=inputs.is_cuda)
 
     def _checked(self, labels: Tensor) -> Tensor:
         for label in map(int, torch.aminmax(labels)):

@@ -18,6 +18,7 @@ class Graphed:
         self._function, self._written = function, written
         self._graphs: dict[tuple[torch.Size, ...], tuple[list[Tensor], Callable[[], Tensor]]] = {}
         self._pool: torch.cuda._POOL_HANDLE | None = None
+        self._stream: torch.cuda.Stream | None = None
         self._has_failed = False
 
     def __call__(self, *arguments: Tensor) -> Tensor:
@@ -50,7 +51,9 @@ class Graphed:
         with torch.cuda.device(self._written.device):
             # Sharing a pool is safe in any order, since a graph's result is copied out before the next runs.
             self._pool = self._pool or torch.cuda.graph_pool_handle()
-            stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+            # A pool hands freed memory back only to the stream that it came from.
+            stream = self._stream = self._stream or torch.cuda.Stream()
+            graph = torch.cuda.CUDAGraph()
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):
                 self._function(*slots)

@@ -10,7 +10,7 @@ import torch
 
 from bgflab._checks import InputError
 from bgflab.training.curriculum.spec import CurriculumSpec
-from bgflab.training.devices import choose_device, single_threaded
+from bgflab.training.devices import choose_device, plain_modes, single_threaded
 from bgflab.training.grid import DEFAULT_OPTIMIZER, describe, describe_grid
 from bgflab.training.packing import gains_from_threads, pack, require_room
 from bgflab.training.progress import progress_bar
@@ -63,13 +63,15 @@ def train_many(
     return train_specs(specs, device, progress, cuda_graphs)
 
 
-def checked_device(specs: Sequence[RunSpec], device: str | torch.device, cuda_graphs: bool) -> torch.device:
+def checked_device(
+    specs: Sequence[RunSpec], device: str | torch.device, cuda_graphs: bool, for_workers: bool = False
+) -> torch.device:
     chosen = choose_device(device)
     if cuda_graphs and chosen.type != "cuda":
         raise InputError("cuda_graphs needs a CUDA device")
     if cuda_graphs and any(isinstance(spec, CurriculumSpec) for spec in specs):
         raise InputError("cuda_graphs is not available for Sudoku")
-    require_room(specs, chosen)
+    require_room(specs, chosen, for_workers)
     return chosen
 
 
@@ -81,7 +83,7 @@ def train_specs(
     finished: dict[RunSpec, Run] = {}
     with progress_bar(sum(stack[0].protocol.steps for stack in stacks), progress, unit="step") as bar:
         for stack in stacks:
-            with nullcontext() if gains_from_threads(stack) else single_threaded():
+            with plain_modes(chosen), nullcontext() if gains_from_threads(stack) else single_threaded():
                 finished.update(
                     zip(stack, _finish(trainer_for(stack, chosen, cuda_graphs), bar), strict=True)
                 )

@@ -1,7 +1,7 @@
 """Chooses the device to compute on."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 
@@ -37,3 +37,16 @@ def single_threaded() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+@contextmanager
+def plain_modes(device: torch.device) -> Iterator[None]:
+    """So that a result does not depend on the caller's autocast, inference mode or default device."""
+    with ExitStack() as modes:
+        modes.enter_context(torch.inference_mode(False))
+        if torch.is_autocast_enabled(device.type):
+            modes.enter_context(torch.autocast(device.type, enabled=False))
+        # Examples and first weights are drawn on the CPU.
+        if torch.get_default_device().type != "cpu":
+            modes.enter_context(torch.device("cpu"))
+        yield

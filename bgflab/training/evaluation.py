@@ -1,5 +1,6 @@
 """Loss and accuracy, in bounded memory at any length."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
@@ -13,6 +14,7 @@ from bgflab.models.compiled import Runs, compiled_path
 from bgflab.models.registry import fast_path
 from bgflab.tasks import Batch
 from bgflab.training.data import moved, sample_per_run
+from bgflab.training.devices import plain_modes
 from bgflab.training.own_tasks import task_for
 from bgflab.training.randomness import Stream
 
@@ -49,6 +51,16 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     finally:
         for module, mode in modes.items():
             module.training = mode
+
+
+def copy_of(model: nn.Module) -> nn.Module:
+    """A copy whose parameters own their memory. A plain deep copy would take a whole stack's along."""
+    copies = {id(p): nn.Parameter(p.detach().clone(), p.requires_grad) for p in model.parameters()}
+    twin = copy.deepcopy(model, copies)
+    for layer in twin.modules():
+        if isinstance(layer, nn.RNNBase):
+            layer.flatten_parameters()
+    return twin
 
 
 def score_model(model: nn.Module, batch: Batch) -> Tensor:
@@ -102,9 +114,10 @@ def evaluate(
         raise InputError("lengths is empty")
     examples, seed = whole_number("examples", examples), whole_number("seed", seed, minimum=0)
 
-    device = next(model.parameters(), torch.empty(0)).device
+    device = next(model.parameters(), torch.empty(0, device="cpu")).device
     rows = []
-    for length in checked:
-        batch = moved(sample_per_run(chosen, examples, length, [seed], Stream.EVALUATION), device)
-        rows.append((length, *score_model(model, batch)[:, 0].tolist()))
+    with plain_modes(device):
+        for length in checked:
+            batch = moved(sample_per_run(chosen, examples, length, [seed], Stream.EVALUATION), device)
+            rows.append((length, *score_model(model, batch)[:, 0].tolist()))
     return pd.DataFrame(rows, columns=["length", "loss", "accuracy"])

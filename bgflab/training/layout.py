@@ -16,22 +16,23 @@ class Layout:
         blocks = [-(-math.prod(shape) // BLOCK) for shape in shapes.values()]
         self._widths = [count * BLOCK for count in blocks]
         self._tensor_of_block = torch.repeat_interleave(torch.tensor(blocks)).to(device)
+        self._first_blocks = torch.tensor([0, *blocks]).cumsum(0).to(device)
         self.width = sum(self._widths)
 
     def views(self, rows: Tensor) -> dict[str, Tensor]:
         """Each tensor, with the leading axes of `rows`, sharing its memory."""
         parts = zip(self.shapes.items(), rows.split(self._widths, dim=-1), strict=True)
         return {
-            name: part[..., : math.prod(shape)].view(*rows.shape[:-1], *shape)
+            name: part[..., : math.prod(shape)].view((*rows.shape[:-1], *shape))
             for (name, shape), part in parts
         }
 
     def norms(self, rows: Tensor) -> Tensor:
         """(runs, tensors)."""
         squares = torch.linalg.vector_norm(rows.unflatten(1, (-1, BLOCK)), dim=2).square_()
-        return (
-            rows.new_zeros(len(rows), len(self.shapes)).index_add_(1, self._tensor_of_block, squares).sqrt_()
-        )
+        # Unlike `index_add_`, this sums in a fixed order on CUDA. Its checks would wait for the device.
+        totals = torch.segment_reduce(squares.T, "sum", offsets=self._first_blocks, unsafe=True)
+        return totals.T.sqrt()
 
     def scale_(self, rows: Tensor, factors: Tensor) -> Tensor:
         """Multiply each tensor by its own factor (runs, tensors)."""

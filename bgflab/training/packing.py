@@ -94,10 +94,14 @@ def gains_from_threads(stack: Sequence[RunSpec]) -> bool:
     return stack[0].has_own_parts or sum(cost(spec).multiplications for spec in stack) > 5e7
 
 
-def require_room(specs: Iterable[RunSpec], device: torch.device) -> None:
+def require_room(specs: Iterable[RunSpec], device: torch.device, for_workers: bool) -> None:
     largest = max(specs, key=lambda spec: cost(spec).bytes)
-    needed, free = cost(largest).bytes, free_bytes(device)
-    if needed > free:
+    # Asking what is free opens a CUDA context, which would lock the workers out of an exclusive GPU.
+    is_remote = for_workers and device.type == "cuda"
+    free = (
+        torch.cuda.get_device_properties(device.index or 0).total_memory if is_remote else free_bytes(device)
+    )
+    if (needed := cost(largest).bytes) > free:
         raise InputError(
             f"{largest} needs about {needed / 1e9:,.1f} GB on {device}, where {free / 1e9:,.1f} GB are free; "
             "lower its hidden_size, batch_size, lengths or window, or use ema"

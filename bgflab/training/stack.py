@@ -1,25 +1,32 @@
 """The models of several runs as one batched computation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from bgflab._checks import InputError
+from bgflab.models.base import trusting_tokens
 from bgflab.models.compiled import CompiledPath, Runs, compiled_path
 from bgflab.models.fast import FastPath
 from bgflab.models.registry import fast_path
+from bgflab.optim._modes import refit_statistics, running_statistics
 from bgflab.tasks import Batch
 from bgflab.training._graphs import Graphed
-from bgflab.training.evaluation import mean_scores, module_logits, score_model, scores
+from bgflab.training.evaluation import copy_of, mean_scores, module_logits, score_model, scores
 from bgflab.training.layout import Layout
 from bgflab.training.randomness import Stream, as_global, generator
 
 
 class Stack(ABC):
-    """`weights` and `gradients` have one row per run. The models' parameters are views of `weights`."""
+    """`weights` and `gradients` have one row per run. The models' parameters are views of `weights`.
+
+    Those of a `_SingleModule` are copies instead, so code that touches a model's parameters goes between
+    `lend_parameters` and `adopt_parameters`.
+    """
 
     uses_kernels = False
 
@@ -44,11 +51,25 @@ class Stack(ABC):
         ]
         self.adopt_parameters()
 
+    def lend_parameters(self) -> None:
+        """Bring the models' parameters up to date with `weights`."""
+
     def adopt_parameters(self) -> None:
         """Move into `weights` any parameter that lives elsewhere, as it does after `p.data = ...`."""
         for parameter, view in self._homes:
             if parameter.data_ptr() != view.data_ptr():
                 parameter.data = view.copy_(parameter.detach())
+
+    def statistics(self) -> list[Tensor]:
+        """What a training pass changes besides the gradients, as BatchNorm does."""
+        return []
+
+    def refit_statistics(self, batches: Iterable[Batch]) -> None:
+        """For weights that no training pass has seen."""
+
+    def copies(self) -> list[nn.Module]:
+        self.lend_parameters()
+        return list(map(copy_of, self.models))
 
     def backward(self, batch: Batch, step: int, repeat: int = 0) -> Tensor:
         """Overwrite `gradients`. Returns each run's loss and accuracy: (2, runs).
@@ -67,6 +88,7 @@ class Stack(ABC):
         """Each run's loss and accuracy without dropout: (2, runs)."""
 
     def state_dict(self) -> dict[str, Any]:
+        self.lend_parameters()
         return {
             "weights": self.weights,
             "buffers": [dict(model.named_buffers()) for model in self.models],
@@ -75,6 +97,7 @@ class Stack(ABC):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.weights.copy_(state["weights"])
+        self.lend_parameters()
         for model, buffers in zip(self.models, state["buffers"], strict=True):
             for name, saved in buffers.items():
                 owner, _, attribute = name.rpartition(".")
@@ -142,26 +165,53 @@ class _CompiledStack(Stack):
 
 
 class _SingleModule(Stack):
-    """Any `nn.Module`, as a stack of one."""
+    """Any `nn.Module`, as a stack of one. It keeps its own memory, which cuDNN's RNNs lay out and move."""
 
     def __init__(self, models: Sequence[nn.Module], seeds: Sequence[int], classes: int) -> None:
-        super().__init__([model.train() for model in models], seeds)
-        self._classes = classes
+        self._model, self._classes = models[0].train(), classes
+        super().__init__(models, seeds)
+
+    @torch.no_grad()
+    def lend_parameters(self) -> None:
+        parameters, views = map(list, zip(*self._homes, strict=True))
+        torch._foreach_copy_(parameters, views)
+        torch.clear_autocast_cache()
+
+    @torch.no_grad()
+    def adopt_parameters(self) -> None:
+        parameters, views = map(list, zip(*self._homes, strict=True))
+        torch._foreach_copy_(views, parameters)
+
+    def statistics(self) -> list[Tensor]:
+        return running_statistics(self._model)
+
+    def refit_statistics(self, batches: Iterable[Batch]) -> None:
+        with self._running(Stream.VALIDATION):
+            refit_statistics(self._model, (batch.inputs[0] for batch in batches))
+
+    @contextmanager
+    def _running(self, stream: Stream, *place: int) -> Iterator[None]:
+        self.lend_parameters()
+        with as_global(generator(self.seeds[0], stream, *place), self.device):
+            yield
 
     @torch.enable_grad()
     def _backward(self, batch: Batch, step: int, repeat: int) -> Tensor:
-        (model,) = self.models
-        with as_global(generator(self.seeds[0], Stream.DROPOUT, step, repeat), self.device):
+        model = self._model
+        with self._running(Stream.DROPOUT, step, repeat), trusting_tokens(model):
             logits = module_logits(model, batch.inputs, batch.targets.shape[2])
             if logits.shape[-1] != self._classes:
                 counts = f"{logits.shape[-1]} logits per answer, and the task has {self._classes} classes"
                 raise InputError(f"{type(model).__name__} returned {counts}")
             leaves = [model.get_parameter(name) for name in self.layout.shapes]
-            return self._store_gradients(logits, batch.targets, batch.mask, leaves)
+            found = self._store_gradients(logits, batch.targets, batch.mask, leaves)
+        # A forward pass may change weights, as an embedding with `max_norm` does.
+        self.adopt_parameters()
+        return found
 
     def score(self, batch: Batch) -> Tensor:
-        with as_global(generator(self.seeds[0], Stream.EVALUATION), self.device):
-            return score_model(self.models[0], batch)
+        with self._running(Stream.EVALUATION):
+            return score_model(self._model, batch)
 
 
 def stack_of(models: Sequence[nn.Module], seeds: Sequence[int], classes: int, cuda_graphs: bool) -> Stack:

@@ -1,6 +1,5 @@
 """The training loop, for one stack of runs."""
 
-import copy
 import math
 import time
 from abc import ABC, abstractmethod
@@ -92,7 +91,7 @@ class Trainer:
             train_accuracy = (
                 torch.stack([self.stack.score(batch)[1] for batch in batches]).mean(dim=0).tolist()
             )
-            models = [_detached_copy(model) for model in self.stack.models]
+            models = self.stack.copies()
         return [
             Run(
                 settings=spec.settings,
@@ -152,9 +151,3 @@ class Trainer:
             else:
                 self.diverged_at[run] = min(finite_steps + 1, self.step)
         self._sums.zero_()
-
-
-def _detached_copy(model: torch.nn.Module) -> torch.nn.Module:
-    """A copy whose parameters own their memory. A plain deep copy would take the whole stack's along."""
-    copies = {id(p): torch.nn.Parameter(p.detach().clone(), p.requires_grad) for p in model.parameters()}
-    return copy.deepcopy(model, copies)

@@ -33,15 +33,31 @@ class Module(lightning.LightningModule):
         return [optimizer], [torch.optim.lr_scheduler.ConstantLR(optimizer, factor=1)]
 
 
+def quiet_trainer(**options):
+    quiet = ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"]
+    return lightning.Trainer(accelerator="cpu", **dict.fromkeys(quiet, False), **options)
+
+
+@pytest.mark.filterwarnings("ignore")
+@each_kind
+def test_lightnings_accumulation_counts_every_batch_or_is_refused(name):
+    module, trainer = Module(name), quiet_trainer(max_epochs=1, accumulate_grad_batches=2)
+    halves = [half for step in range(6) for half in toy.inputs(step).chunk(2)]
+    batches = torch.utils.data.DataLoader(halves, batch_size=None)
+    if name in toy.PERTURBING:
+        with pytest.raises(RuntimeError, match="accumulate_grad_batches"):
+            trainer.fit(module, batches)
+    else:
+        trainer.fit(module, batches)
+        torch.testing.assert_close(toy.weights(module), plainly_trained(name, 6))
+
+
 @pytest.mark.filterwarnings("ignore")
 @each_kind
 def test_lightning_trains_and_resumes(name, tmp_path):
     def fit(steps, epochs, checkpoint=None):
         module = Module(name)
-        quiet = dict.fromkeys(
-            ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False
-        )
-        trainer = lightning.Trainer(max_epochs=epochs, accelerator="cpu", default_root_dir=tmp_path, **quiet)
+        trainer = quiet_trainer(max_epochs=epochs, default_root_dir=tmp_path)
         batches = torch.utils.data.DataLoader([toy.inputs(step) for step in steps], batch_size=None)
         trainer.fit(module, batches, ckpt_path=checkpoint)
         trainer.save_checkpoint(tmp_path / "saved.ckpt")

@@ -39,7 +39,7 @@ class SudokuStack(Stack):
             torch._foreach_copy_(self._gradient_views, [each[None] for each in gradients])
         else:
             with torch.enable_grad():
-                logits = self.model(inputs, labels)[None]
+                logits = self.model.logits(inputs, labels)[None]
                 scores = self._store_gradients(logits, batch.targets, batch.mask, self._leaves)
         if self._synapses:
             self._task_gradients += self.gradients

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from bgflab.tasks import Batch
+from bgflab.training.data import sample_per_run
+from bgflab.training.randomness import Stream
 from bgflab.training.stack import Stack
 
 if TYPE_CHECKING:
@@ -51,6 +53,15 @@ class Updater(ABC):
     def final_weights(self) -> AbstractContextManager[None]:
         """Inside, the stack holds the weights that the method would hand back if it stopped now."""
         return nullcontext()
+
+    def refit_statistics(self) -> None:
+        """To the weights that the stack holds now, on one batch of each training length."""
+        spec, stack = self.specs[0], self.stack
+        if stack.statistics():
+            task, size = spec.training_task, spec.protocol.batch_size
+            lengths = range(1, spec.protocol.train_length + 1)
+            drawn = (sample_per_run(task, size, n, stack.seeds, Stream.VALIDATION, 1) for n in lengths)
+            stack.refit_statistics(drawn)
 
     def live_objects(self) -> list[Any]:
         """A user's objects, which may hold state that `state_dict` misses."""

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from bgflab._checks import InputError
-from bgflab.optim import LPFSGD, SWAD, BGFWrapper, SynapticIntelligence
+from bgflab.optim import LPFSGD, SAM, SWAD, BGFWrapper, SynapticIntelligence
+from bgflab.optim._modes import restoring
 from bgflab.optim._wrapper import Wrapper
 from bgflab.tasks import Batch
 from bgflab.training.methods.base import Updater
@@ -51,6 +52,18 @@ def require_buildable(specs: Sequence["RunSpec"]) -> None:
             _built(spec, parameters)
 
 
+def _closure_parameter(optimizer: torch.optim.Optimizer) -> inspect.Parameter | None:
+    """None if `step` takes no closure, or is known not to need one: a closure has to wait for the device."""
+    # The class's, since a scheduler replaces the instance's `step` with one of another signature.
+    step = type(optimizer).step
+    is_known = step.__module__.startswith(("torch.optim.", "bgflab.optim."))
+    if is_known and not isinstance(optimizer, torch.optim.LBFGS | SAM):
+        return None
+    _, *parameters = inspect.signature(step).parameters.values()
+    fitting = (p for p in parameters if p.name == "closure" or p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD))
+    return next(fitting, None)
+
+
 class OwnOptimizer(Updater):
     """`step` finds the gradients in place, already clipped, and gets a closure that recomputes them."""
 
@@ -60,7 +73,8 @@ class OwnOptimizer(Updater):
         self._parameters = [stack.models[0].get_parameter(name) for name in stack.layout.shapes]
         self._gradients = list(stack.layout.views(stack.gradients[0]).values())
         self.optimizer = _built(spec, list(self._parameters))
-        self._takes_closure = bool(inspect.signature(self.optimizer.step).parameters)
+        stack.adopt_parameters()
+        self._closure_parameter = _closure_parameter(self.optimizer)
         # The protocol clips after BGF's filter, so there the optimizer has to do it.
         self._clips_itself = isinstance(self.optimizer, BGFWrapper)
         if isinstance(self.optimizer, BGFWrapper):
@@ -91,14 +105,18 @@ class OwnOptimizer(Updater):
             stack.adopt_parameters()
             if not torch.equal(stack.weights, evaluated_at):
                 repeats += 1
-                loss = stack.backward(batch, step, repeats)[0, 0]
+                with restoring(stack.statistics()):
+                    loss = stack.backward(batch, step, repeats)[0, 0]
                 evaluated_at.copy_(stack.weights)
             self._hand_over_gradients()
             return loss.clone()
 
         self._hand_over_gradients()
         with as_global(generator(stack.seeds[0], Stream.METHOD, step), stack.device):
-            self.optimizer.step(*[closure] * self._takes_closure)
+            if (parameter := self._closure_parameter) and parameter.kind is parameter.KEYWORD_ONLY:
+                self.optimizer.step(closure=closure)
+            else:
+                self.optimizer.step(*[closure] * bool(parameter))
         stack.adopt_parameters()
 
     def _hand_over_gradients(self) -> None:
@@ -110,17 +128,23 @@ class OwnOptimizer(Updater):
 
     @contextmanager
     def final_weights(self) -> Iterator[None]:
-        self._switch_mode("eval")
-        try:
+        if not self._switch_mode("eval"):
             yield
+            return
+        try:
+            with restoring(self.stack.statistics()):
+                self.refit_statistics()
+                yield
         finally:
             self._switch_mode("train")
 
-    def _switch_mode(self, mode: str) -> None:
+    def _switch_mode(self, mode: str) -> bool:
         """Schedule-free optimizers keep other weights for evaluation than for training."""
-        if hasattr(self.optimizer, "train") and hasattr(self.optimizer, "eval"):
+        if has_modes := hasattr(self.optimizer, "train") and hasattr(self.optimizer, "eval"):
+            self.stack.lend_parameters()
             getattr(self.optimizer, mode)()
             self.stack.adopt_parameters()
+        return has_modes
 
     def live_objects(self) -> list[Any]:
         return [item for item in vars(self.optimizer).items() if item[0] != "defaults"]

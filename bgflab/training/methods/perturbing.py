@@ -8,8 +8,8 @@ from pydantic import Field
 from torch import Tensor
 
 from bgflab._checks import InputError
+from bgflab.optim._modes import passes_as_one, restoring
 from bgflab.optim._perturbing import noise_level, unit_norms
-from bgflab.optim._wrapper import restoring
 from bgflab.tasks import Batch
 from bgflab.training.methods.adam import AdamOptions, StackedAdam
 from bgflab.training.randomness import Stream, generator
@@ -38,7 +38,7 @@ class StackedSAM(StackedAdam):
         stack = self.stack
         scores = stack.backward(batch, step)
         norm = torch.linalg.vector_norm(stack.gradients, dim=1, keepdim=True)
-        with restoring([stack.weights]):
+        with restoring([stack.weights]), restoring(stack.statistics()):
             stack.weights.addcmul_(stack.gradients, torch.where(norm > 0, self._rho / norm, 0))
             stack.backward(batch, step, repeat=1)
         return scores
@@ -79,8 +79,9 @@ class StackedLPF(StackedAdam):
             draws.normal_(generator=generator(seed, Stream.METHOD, step, device=stack.device))
 
         mean, scores = torch.zeros_like(stack.gradients), stack.weights.new_zeros(2, len(self.specs))
-        parts = map(Batch, *(tensor.tensor_split(self._draws.shape[1], dim=1) for tensor in batch))
-        for index, part in enumerate(parts):
+        parts = list(map(Batch, *(tensor.tensor_split(self._draws.shape[1], dim=1) for tensor in batch)))
+        for index in passes_as_one(stack.statistics(), len(parts)):
+            part = parts[index]
             share = part.inputs.shape[1] / batch.inputs.shape[1]
             with restoring([stack.weights]):
                 stack.weights.addcmul_(self._spreads, self._draws[:, index])

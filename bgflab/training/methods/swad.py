@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 
 from bgflab.optim import _valley
-from bgflab.optim._wrapper import restoring
+from bgflab.optim._modes import restoring
 from bgflab.tasks import Batch
 from bgflab.training.data import moved, sample_per_run
 from bgflab.training.methods.adam import AdamOptions, StackedAdam
@@ -74,9 +74,10 @@ class StackedSWAD(StackedAdam):
 
     @contextmanager
     def final_weights(self) -> Iterator[None]:
-        with restoring([self.stack.weights]):
+        with restoring([self.stack.weights]), restoring(self.stack.statistics()):
             for run, row in enumerate(self.stack.weights):
                 row.copy_(_valley.average(self._states[run], len(self._losses[run]), self._valley(run)))
+            self.refit_statistics()
             yield
 
     def _valley(self, run: int) -> _valley.Valley:
