@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 STORE ?= data/results
+GPU_PYTHON ?= 3.12
+WHEELS ?= pydantic pydantic-core annotated-types typing-inspection loky
 # Containers often run as root, which Jupyter refuses unless told.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 
@@ -32,6 +34,17 @@ notebooks: $(READY)
 
 runs: $(READY)
 	$(BIN)/bgflab queue --store "$(STORE)" $(if $(MINUTES),--minutes $(MINUTES)) $(RUNS_FLAGS)
+
+# For a rented machine: the Python that it has, and .wheels for what that lacks.
+gpu:
+	PYTHONPATH="$(CURDIR):$(CURDIR)/.wheels" $(PYTHON) scripts/gpu.py $(if $(STEP),--step $(STEP)) \
+		$(if $(MINUTES),--minutes $(MINUTES)) $(if $(WORKERS),--workers $(WORKERS)) \
+		$(if $(OUT),--out "$(OUT)") $(if $(REHEARSE),--rehearse) $(GPU_FLAGS)
+
+gpu-wheels:
+	rm -rf .wheels
+	$(PYTHON) -m pip install --quiet --target .wheels --no-deps --no-compile --only-binary :all: \
+		--python-version $(GPU_PYTHON) --platform manylinux2014_x86_64 --constraint constraints.txt $(WHEELS)
 
 # Pins what .venv holds now.
 constraints:

@@ -1,4 +1,3 @@
-import shutil
 import subprocess
 import sys
 import time
@@ -87,13 +86,11 @@ def results_in(path):
 
 def edited(source, target, change, sudoku=False):
     """A copy of a store's records. Either Sudoku's or all the others are passed through `change`."""
-    shutil.copytree(source / "runs", target / "runs")
-    store = Store(target)
-    for key in store.finished_ids():
-        record = store.record(key)
+    for key in Store(source).finished_ids():
+        record = Store(source).record(key)
         if (record["settings"]["task"] == "sudoku") == sudoku:
             change(record)
-            store.save_record(record)
+        Store(target).save_record(record)
     return target
 
 

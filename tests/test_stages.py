@@ -11,6 +11,7 @@ from bgflab.runs.identity import run_id
 from bgflab.runs.plan import Plan
 from bgflab.runs.store import Store
 from bgflab.studies.cells import FIRST_FRESH_SEED
+from bgflab.training.result import CURVES, SUMMARY
 
 
 def planted(name, path, score, scale="smoke"):
@@ -24,10 +25,11 @@ def planted(name, path, score, scale="smoke"):
             record = {
                 "run_id": run_id(spec),
                 "settings": settings,
-                "summary": summary | {"diverged": accuracy is None},
-                "provenance": {},
-                "history": {"step": [1], "train_accuracy": [accuracy]},
-                "measurements": {},
+                "model_settings": [],
+                "own_parts": {},
+                "summary": dict.fromkeys(SUMMARY) | summary | {"diverged": accuracy is None},
+                "provenance": {"hardware": "none"},
+                "history": {name: [accuracy] for name in CURVES} | {"step": [1]},
             }
             store.save_record(record)
     return stages

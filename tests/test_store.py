@@ -84,10 +84,10 @@ def test_a_store_gives_back_what_was_trained(tmp_path):
     plan = plan_for(tmp_path, (LENGTHS, Sharpness(batches=2, draws=2), SPECTRA), **SMALL)
     sweep_here(plan)
     table, live = runs.load(tmp_path), bgflab.train_many("SM", **QUICK | SMALL | ON_CPU)
-    assert list(table.columns[:9]) == "run_id study scale task model hidden_size optimizer seed steps".split()  # noqa: SIM905
+    assert list(table.columns[:7]) == ["run_id", "task", "model", "hidden_size", "optimizer", "seed", "steps"]
     assert table["torch_version"][0] == torch.__version__
     for row, run in zip(table.itertuples(), live, strict=True):
-        assert (row.scale, row.optimizer, row.seed) == (
+        assert (row.first_scale, row.optimizer, row.seed) == (
             "smoke",
             run.settings["optimizer"],
             run.settings["seed"],
@@ -166,11 +166,11 @@ def truncated(content):
 
 
 def newer(content):
-    return content.replace(b'"format":1', b'"format":2').replace(rb"\"format\": 1", rb"\"format\": 2")
+    return content.replace(b'"format":1', b'"format":9').replace(rb"\"format\": 1", rb"\"format\": 9")
 
 
 @pytest.mark.parametrize(
-    ("spoil", "reason"), [(truncated, "damaged"), (lambda _: b"", "damaged"), (newer, "format 2")]
+    ("spoil", "reason"), [(truncated, "damaged"), (lambda _: b"", "damaged"), (newer, "format 9")]
 )
 @pytest.mark.parametrize("folder", ["runs", "weights", "work/checkpoints"])
 def test_an_unreadable_file_is_named_and_nothing_is_touched(folder, spoil, reason, tmp_path):
@@ -274,7 +274,8 @@ def test_empty_missing_and_cluttered_stores(tmp_path):
 
 def test_checkpoints_can_be_listed_while_another_sweep_replaces_and_removes_them(tmp_path):
     store, key = Store(tmp_path), "a" * 16
-    contents = [archive.pack(torch.zeros(size, dtype=torch.bfloat16), size) for size in (9000, 1)]
+    large, small = labels = [{"runs": [], "probes": [], "step": size} for size in (9000, 1)]
+    contents = [archive.pack(torch.zeros(label["step"], dtype=torch.bfloat16), label) for label in labels]
 
     def churn():
         for _ in range(300):
@@ -285,7 +286,7 @@ def test_checkpoints_can_be_listed_while_another_sweep_replaces_and_removes_them
     with ThreadPoolExecutor(1) as pool:
         writer = pool.submit(churn)
         while not writer.done():
-            assert store.checkpoint_labels() in ({}, {key: 9000}, {key: 1})
+            assert store.checkpoint_labels() in ({}, {key: large}, {key: small})
         writer.result()
     store.save_checkpoint(key, contents[0])
-    assert store.checkpoint_labels() == {key: 9000}
+    assert store.checkpoint_labels() == {key: large}

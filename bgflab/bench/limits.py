@@ -91,7 +91,7 @@ def store_loading(device: torch.device, seconds: float) -> pd.DataFrame:
         assert outcomes[0].record is not None
         with tempfile.TemporaryDirectory() as directory:
             store = Store(directory)
-            store.save_record(outcomes[0].record | {"run_id": "0" * 16, "measurements": {}})
+            store.save_record(outcomes[0].record | {"run_id": "0" * 16})
             (first,) = (store.root / "runs").iterdir()
             for index in range(1, 10_000):
                 first.with_stem(f"{index:016x}").write_bytes(first.read_bytes())

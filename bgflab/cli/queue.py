@@ -22,6 +22,7 @@ def queue(
     ] = None,
     workers: Workers = None,
     dry_run: DryRun = False,
+    estimate: Annotated[bool, typer.Option(help="First time a few steps, to say how long it takes.")] = True,
     device: Device = "auto",
     cuda_graphs: CudaGraphs = False,
 ) -> None:
@@ -48,7 +49,7 @@ def queue(
     placement = Placement.checked(experiment.specs, device, workers, None, cuda_graphs)
     plan = Plan(experiment, Store(store), placement.device.type)
 
-    stacks = seconds_per_stack(plan, placement.device, cuda_graphs)
+    stacks = seconds_per_stack(plan, placement.device, cuda_graphs) if estimate else {}
     left = {key: seconds / len(members) for members, seconds in stacks.items() for key in members}
     for name, specs in rows.items():
         run_ids = list(map(run_id, specs))
@@ -56,7 +57,8 @@ def queue(
         seconds = sum(left.get(key, 0) for key in run_ids)
         work = f", {duration(seconds)} left for one worker" * bool(seconds)
         typer.echo(f"{name:20}{done:4} of {len(run_ids):3} runs done{work}")
-    typer.echo(time_left(stacks.values(), placement.count))
+    if estimate:
+        typer.echo(time_left(stacks.values(), placement.count))
     if not dry_run:
         seconds_left = 60 * minutes - (time.monotonic() - start)
         carry_out(Sweep(plan, device, cuda_graphs=cuda_graphs), placement, seconds_left)

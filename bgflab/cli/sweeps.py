@@ -1,4 +1,4 @@
-"""`bgflab sweep` and `bgflab status`."""
+"""`bgflab sweep`, `bgflab status` and `bgflab merge`."""
 
 import math
 import re
@@ -173,3 +173,20 @@ def status(
         typer.echo(_counts(plan))
         failed = (key for key in plan.run_ids if plan.status(key) == "failed")
         _report_failures(plan, {key: plan.store.failure(key) or "unknown" for key in failed})
+
+
+def merge(
+    sources: Annotated[list[Path], typer.Argument(help="Stores, or zip files of stores.")],
+    store: StorePath = Path("results"),
+) -> None:
+    """Add the finished runs of other stores, with their weights and measurements. Nothing is replaced."""
+    from bgflab.runs import merging
+    from bgflab.runs.store import Store
+
+    for source in sources:
+        counts = merging.merge(source, Store(store))
+        left_out = f", {counts['different']} left out since the store has another training of them"
+        typer.echo(
+            f"{source}: {counts['new']} runs added, {counts['same']} there already"
+            + left_out * bool(counts["different"])
+        )

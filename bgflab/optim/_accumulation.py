@@ -12,7 +12,9 @@ class KnownGradients:
     """The gradients that parameters had at one moment."""
 
     def __init__(self, parameters: Iterable[Any] = ()) -> None:
-        self._known = {p: (weakref.ref(p.grad), p.grad._version) for p in parameters if p.grad is not None}
+        self._known: dict[Any, Any] = {
+            p: (weakref.ref(p.grad), p.grad._version) for p in parameters if p.grad is not None
+        }
 
     def added_since(self, parameters: Iterable[Any]) -> list[Any]:
         def is_known(parameter: Any) -> bool:

@@ -9,39 +9,44 @@ import safetensors
 import safetensors.torch
 import torch
 
-from bgflab.runs.files import FORMAT_VERSION, damaged, reporting, require_known_format
+from bgflab.runs import files
 
 
 def pack(state: Any, label: Any = None) -> bytes:
     """`label` is JSON that can be read without loading the rest. Raises TypeError for what it cannot hold."""
     tensors: dict[str, torch.Tensor] = {}
-    tree = _encoded(state, "state", tensors)
-    header = {"format": FORMAT_VERSION, "label": label, "tree": tree}
-    return safetensors.torch.save(tensors, {"bgflab": json.dumps(header)})
+    header = files.HEADER | {"label": label, "tree": _encoded(state, "state", tensors)}
+    return files.sealed(safetensors.torch.save(tensors, {"bgflab": json.dumps(header)}))
 
 
 def unpack(content: bytes) -> Any:
+    return _decoded(_header(content)["tree"], safetensors.torch.load(content))
+
+
+def _header(content: bytes) -> Any:
     size = int.from_bytes(content[:8], "little")
-    header = json.loads(json.loads(content[8 : 8 + size])["__metadata__"]["bgflab"])
-    return _decoded(header["tree"], safetensors.torch.load(content))
+    return json.loads(json.loads(content[8 : 8 + size])["__metadata__"]["bgflab"])
 
 
 def read_label(path: Path) -> Any:
-    """Also checks that the file is whole and of a known format."""
+    """Also checks the file's length and format, but not its checksum."""
     try:
         # With "pt" the path is opened twice, and another sweep may replace or remove the file in between.
         with safetensors.safe_open(path, "numpy") as file:
             header = json.loads(file.metadata()["bgflab"])
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise damaged(path, error) from None
-    require_known_format(header.get("format"), path)
+        raise files.damaged(path, error) from None
+    files.require_known_format(header, path)
+    files.require_fields(header, {"label": object, "tree": object}, path)
     return header["label"]
 
 
 def read(path: Path) -> bytes:
-    with reporting("read", path):
+    with files.reporting("read", path):
         read_label(path)
-        return path.read_bytes()
+        content = path.read_bytes()
+    files.require_intact(content, _header(content), path)
+    return content
 
 
 def _encoded(value: Any, place: str, tensors: dict[str, torch.Tensor]) -> Any:

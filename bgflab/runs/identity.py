@@ -32,6 +32,12 @@ def _part(part: Component, options: Options) -> list[Any]:
     return [part.name, options.model_dump(exclude_defaults=True)]
 
 
+def training_of(record: dict[str, Any]) -> str:
+    """Tells apart two trainings of one run that rounded differently, as they do on two machines."""
+    last_row = {name: column[-1:] for name, column in record["history"].items()}
+    return short_hash([last_row, record["summary"]["final_train_accuracy"], record["summary"]["diverged_at"]])
+
+
 def storable(value: Any) -> Any:
     """`value` as JSON can hold it. NaN becomes null, and a user's object becomes its text."""
     if isinstance(value, dict):

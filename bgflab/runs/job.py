@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from bgflab.runs import archive
-from bgflab.runs.identity import storable
+from bgflab.runs.identity import storable, training_of
 from bgflab.runs.measurement import Measurement, Table
 from bgflab.runs.provenance import provenance
 from bgflab.training.devices import choose_device
@@ -93,7 +93,8 @@ def _train(job: Job, device: torch.device) -> Paused | list[Outcome]:
         tables, error = ({}, None) if run.diverged else _measure(job, run.model, spec)
         tables |= {key: _rounded(probe.table(index)) for key, probe in trainer.probes.items()}
         record = _record(spec, run, provenance(device) | {"kernels": trainer.stack.uses_kernels})
-        outcomes.append(Outcome(record, archive.pack(run.model.state_dict()), tables, error))
+        weights = archive.pack(run.model.state_dict(), training_of(record))
+        outcomes.append(Outcome(record, weights, tables, error))
     return outcomes
 
 
@@ -152,6 +153,7 @@ def _record(spec: RunSpec, run: Run, origin: dict[str, Any]) -> dict[str, Any]:
         "own_parts": {role: value for role, value in code.items() if value},
         "own_settings": [name for name, value in spec.model_settings.items() if not _is_plain(value)],
         "summary": storable(run.summary),
+        "short_loss": None,
         "provenance": origin,
         "history": _rounded({name: run.history[name].tolist() for name in run.history.columns}),
     }

@@ -1,4 +1,4 @@
-"""A directory of results. Each file belongs to one run or one stack, so stores merge by copying."""
+"""A directory of results. Each file holds one fact about one run or stack, so stores merge by copying."""
 
 import os
 import re
@@ -10,10 +10,21 @@ from typing import Any
 import filelock
 
 from bgflab._checks import InputError
-from bgflab.runs import archive, files
+from bgflab.runs import archive, files, format_1
 from bgflab.runs.files import StoreError, reporting
+from bgflab.runs.identity import short_hash, training_of
+from bgflab.training.result import CURVES, SUMMARY
 
-_RECORD_TABLES = ("settings", "summary", "history", "measurements", "provenance")
+_RECORD = {
+    "settings": {"task": str, "model": str, "optimizer": str, "steps": int, "seed": int},
+    "model_settings": list,
+    "own_parts": dict,
+    "summary": dict.fromkeys(SUMMARY, int | float | None),
+    "provenance": {"hardware": str},
+    "history": dict.fromkeys(CURVES, list),
+}
+_MEASUREMENT = {"training": str, "key": str, "table": dict}
+_CHECKPOINT_LABEL = {"runs": list, "probes": list, "step": int}
 _ID = re.compile("[0-9a-f]{16}")
 
 
@@ -42,16 +53,46 @@ class Store:
     def is_finished(self, run_id: str) -> bool:
         return self._path("runs", run_id, ".json").exists()
 
-    def record(self, run_id: str) -> dict[str, Any]:
-        return files.read_json(self._path("runs", run_id, ".json"), _RECORD_TABLES) | {"run_id": run_id}
+    def record(self, run_id: str, *, measurements: bool = True) -> dict[str, Any]:
+        path = self._path("runs", run_id, ".json")
+        content = format_1.upgraded(files.read_json(path, _RECORD))
+        record = {key: value for key, value in content.items() if key not in files.HEADER} | {
+            "run_id": run_id
+        }
+        files.require_fields(record["settings"], dict.fromkeys(record["model_settings"], object), path)
+        tables = record.pop("measurements", {})
+        for table in (record["history"], *tables.values()):
+            _require_table(table, path)
+        return record | {"measurements": tables | self._measurements(record)} if measurements else record
+
+    def _measurements(self, record: dict[str, Any]) -> dict[str, Any]:
+        """A merge may have left some that were taken on another machine's weights. They do not count."""
+        folder, tables = f"measurements/{record['run_id']}", {}
+        for name in self._ids(folder, ".json"):
+            found = files.read_json(self._path(folder, name, ".json"), _MEASUREMENT)
+            if found["training"] == training_of(record):
+                tables[found["key"]] = found["table"]
+        return tables
 
     def save_record(self, record: dict[str, Any]) -> None:
-        """This file is what makes a run finished, so it is written after the weights."""
-        content = {key: value for key, value in record.items() if key != "format"}
+        """The record's own file makes a run finished, so it is written last."""
+        self.save_measurements(record, record.get("measurements", {}))
+        content = {key: value for key, value in record.items() if key != "measurements"}
         files.write_json(self._path("runs", record["run_id"], ".json"), content)
 
+    def save_measurements(self, record: dict[str, Any], tables: dict[str, Any]) -> None:
+        training = training_of(record)
+        for key, table in tables.items():
+            path = self._path(f"measurements/{record['run_id']}", short_hash([training, key]), ".json")
+            files.write_json(path, {"training": training, "key": key, "table": table})
+
     def has_weights(self, run_id: str) -> bool:
-        return self._path("weights", run_id, ".safetensors").exists()
+        """Those of the finished run's own training, and not of another that a merge left."""
+        path = self._path("weights", run_id, ".safetensors")
+        if not path.exists():
+            return False
+        with reporting("read", path):
+            return archive.read_label(path) in (None, training_of(self.record(run_id, measurements=False)))
 
     def weights(self, run_id: str) -> bytes:
         return archive.read(self._path("weights", run_id, ".safetensors"))
@@ -61,7 +102,7 @@ class Store:
 
     def failure(self, run_id: str) -> str | None:
         path = self._path("failures", run_id, ".json")
-        return files.read_json(path, ("settings",)).get("error") if path.exists() else None
+        return files.read_json(path, {"error": str})["error"] if path.exists() else None
 
     def save_failure(self, run_id: str, settings: dict[str, Any], error: str) -> None:
         files.write_json(self._path("failures", run_id, ".json"), {"settings": settings, "error": error})
@@ -78,6 +119,7 @@ class Store:
                     labels[stack_id] = archive.read_label(path)
                 except FileNotFoundError:
                     continue  # Another sweep has just finished this stack.
+            files.require_fields(labels[stack_id], _CHECKPOINT_LABEL, path, "its label")
         return labels
 
     def checkpoint(self, stack_id: str) -> bytes:
@@ -116,3 +158,9 @@ class Store:
     def _remove(self, path: Path) -> None:
         with reporting("remove", path):
             path.unlink(missing_ok=True)
+
+
+def _require_table(table: Any, path: Path) -> None:
+    columns = table.values() if isinstance(table, dict) else [None]
+    if not all(isinstance(column, list) for column in columns) or len(set(map(len, columns))) > 1:
+        raise files.damaged(path, "a table's columns are not lists of one length")

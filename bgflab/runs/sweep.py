@@ -204,22 +204,19 @@ class Sweep:
         return result is None or isinstance(result, Paused)
 
     def _store_outcome(self, key: str, outcome: Outcome) -> None:
-        if self.store.is_finished(key):
-            if outcome.record is not None:
-                return
-            record = self.store.record(key)
+        if outcome.record is None:
+            self.store.save_measurements(self.store.record(key), outcome.measurements)
+        elif self.store.is_finished(key):
+            return
         else:
-            assert outcome.record is not None
             assert outcome.weights is not None
-            experiment = self.plan.experiment
-            record = {"run_id": key, "study": experiment.study, "scale": experiment.scale} | outcome.record
             # After a failed measurement the weights are the only way to take it later.
             if self._keep_weights or outcome.error:
                 self.store.save_weights(key, outcome.weights)
+            experiment = self.plan.experiment
+            labels = {"run_id": key, "first_study": experiment.study, "first_scale": experiment.scale}
+            self.store.save_record(labels | outcome.record | {"measurements": outcome.measurements})
         self.store.clear_failure(key)
-        self.store.save_record(
-            record | {"measurements": record.get("measurements", {}) | outcome.measurements}
-        )
         if outcome.error:
             self._fail(key, outcome.error)
         self._close_runs((key,))

@@ -18,7 +18,7 @@ from bgflab.training.spec import Protocol
 
 StorePath = str | os.PathLike[str]
 
-_LEADING = ("run_id", "study", "scale", "task", "model", "hidden_size", "optimizer", "seed", "steps")
+_LEADING = ("run_id", "task", "model", "hidden_size", "optimizer", "seed", "steps")
 _DEFAULTS = dict(Protocol())
 _SUDOKU_DEFAULTS = {name: dict(curriculum.Curriculum())[name] for name in curriculum.SETTINGS}
 _NULLABLE = (
@@ -31,7 +31,9 @@ _NULLABLE = (
 )
 
 
-def _records(path: StorePath, run_ids: str | Iterable[str] | None) -> Iterator[dict[str, Any]]:
+def _records(
+    path: StorePath, run_ids: str | Iterable[str] | None, measurements: bool = False
+) -> Iterator[dict[str, Any]]:
     store = Store(path)
     if not store.root.is_dir():
         raise StoreError(f"there is no store at {store.root}")
@@ -40,7 +42,7 @@ def _records(path: StorePath, run_ids: str | Iterable[str] | None) -> Iterator[d
     for run_id in [run_ids] if isinstance(run_ids, str) else run_ids:
         if not store.is_finished(run_id):
             raise StoreError(f"{store.root} has no finished run {run_id}")
-        yield store.record(run_id)
+        yield store.record(run_id, measurements=measurements)
 
 
 def _complete_settings(record: dict[str, Any]) -> dict[str, Any]:
@@ -51,7 +53,10 @@ def _complete_settings(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def load(store: StorePath) -> pd.DataFrame:
-    """One row per finished run: its id, study and scale, its results, every setting, and where it ran."""
+    """One row per finished run: its id, its results, every setting, and where it ran.
+
+    `first_study` and `first_scale` name the sweep that trained it. For a study's runs, use `studies.load`.
+    """
     return load_runs(store, None)
 
 
@@ -60,7 +65,7 @@ def load_runs(store: StorePath, run_ids: Iterable[str] | None) -> pd.DataFrame:
         _complete_settings(record)
         | record["summary"]
         | record["provenance"]
-        | {key: record.get(key) for key in ("run_id", "study", "scale")}
+        | {key: record.get(key) for key in ("run_id", "first_study", "first_scale")}
         for record in _records(store, run_ids)
     ]
     table = pd.DataFrame(rows)
@@ -96,7 +101,7 @@ def load_measurement(store: StorePath, name: str, run_ids: str | Iterable[str] |
     The column `options` tells apart measurements of one name that were taken with different options.
     """
     parts, names = [], set()
-    for record in _records(store, run_ids):
+    for record in _records(store, run_ids, measurements=True):
         for key, table in record["measurements"].items():
             stored_name, _, options = key.partition(" ")
             names.add(stored_name)
