@@ -70,7 +70,7 @@ class Registry(Generic[T]):
 
 
 class Options(pydantic.BaseModel):
-    """A frozen, validated group of settings. A default never changes: run ids leave defaults out."""
+    """A frozen, validated group of settings. A new one is listed in `runs/omitted.json`."""
 
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 

@@ -35,13 +35,13 @@ def compare(workers, tmp_path):
 
 
 def settings_of(scale, task, model, optimizer, **settings):
-    return pd.DataFrame(spec.settings for spec, _ in matched(scale, task, model, optimizer, settings).runs)
+    return pd.DataFrame(spec.settings for spec, *_ in matched(scale, task, model, optimizer, settings).runs)
 
 
 @pytest.mark.parametrize("scale", ["smoke", "laptop", "paper"])
 def test_built_in_methods_get_exactly_the_benchmarks_runs(scale):
     ours = {
-        run_id(spec) for spec, _ in matched(scale, tasks.names(), RECURRENT + TRANSFORMERS, BOTH, {}).runs
+        run_id(spec) for spec, *_ in matched(scale, tasks.names(), RECURRENT + TRANSFORMERS, BOTH, {}).runs
     }
     assert ours == set(map(run_id, studies.find("main_benchmark").at(scale).specs))
 

@@ -61,4 +61,5 @@ def queue(
         typer.echo(time_left(stacks.values(), placement.count))
     if not dry_run:
         seconds_left = 60 * minutes - (time.monotonic() - start)
-        carry_out(Sweep(plan, device, cuda_graphs=cuda_graphs), placement, seconds_left)
+        with placement:
+            carry_out(Sweep(plan, device, cuda_graphs=cuda_graphs), placement, seconds_left)

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -89,6 +90,7 @@ def sweep(
     """Train a study's unfinished runs. Stop it at any time; the same command resumes it."""
     from bgflab.runs.estimate import seconds_per_stack
     from bgflab.runs.plan import Plan
+    from bgflab.runs.recognition import recognised
     from bgflab.runs.store import Store
     from bgflab.runs.sweep import Sweep
     from bgflab.runs.workers import Placement
@@ -100,18 +102,18 @@ def sweep(
     whole_number("stack-size", 1 if stack_size is None else stack_size)
     cluster, share = None if dry_run else scheduler, (int(parts[1]), int(parts[2]))
     for experiment in _stages(study, scale, store, task, model, optimizer, seed):
-        placement = Placement.checked(experiment.specs, device, workers, cluster, cuda_graphs)
-        plan = Plan(experiment, Store(store), placement.device.type, stack_size, share)
-        typer.echo(_counts(plan))
-        if dry_run:
-            typer.echo(
-                time_left(seconds_per_stack(plan, placement.device, cuda_graphs).values(), placement.count)
+        with Placement.checked(experiment.specs, device, workers, cluster, cuda_graphs) as placement:
+            known = replace(experiment, specs=recognised(experiment.specs, [Store(store)], placement))
+            plan = Plan(known, Store(store), placement.device.type, stack_size, share)
+            typer.echo(_counts(plan))
+            if dry_run:
+                stacks = seconds_per_stack(plan, placement.device, cuda_graphs)
+                typer.echo(time_left(stacks.values(), placement.count))
+                continue
+            running = Sweep(
+                plan, device, checkpoint_every=checkpoint_every, keep_weights=weights, cuda_graphs=cuda_graphs
             )
-            continue
-        running = Sweep(
-            plan, device, checkpoint_every=checkpoint_every, keep_weights=weights, cuda_graphs=cuda_graphs
-        )
-        carry_out(running, placement)
+            carry_out(running, placement)
     number, count = experiment.stage
     if number < count:
         typer.echo(f"Once the store has all of stage {number}, this command chooses the next stage's runs.")
@@ -119,7 +121,7 @@ def sweep(
 
 def carry_out(running: "Sweep", placement: "Placement", seconds: float = math.inf) -> None:
     try:
-        running.run(placement.start_workers(), seconds=seconds)
+        running.run(placement.workers, seconds=seconds)
     except KeyboardInterrupt:
         typer.echo("Stopped. Finished runs are stored, and the same command resumes the rest.", err=True)
         raise typer.Exit(130) from None
@@ -152,9 +154,9 @@ def status(
     seed: Seeds = None,
 ) -> None:
     """Count a study's runs that are done, running, failed and missing."""
-    from bgflab.runs.plan import Plan
     from bgflab.runs.store import Store
     from bgflab.studies import STUDIES
+    from bgflab.studies.api import in_store
     from bgflab.studies.study import NoSuchRuns
 
     if not store.exists():
@@ -169,7 +171,7 @@ def status(
     if not experiments:
         raise misses[0]
     for experiment in experiments:
-        plan = Plan(experiment, Store(store))
+        plan = in_store(experiment, Store(store))
         typer.echo(_counts(plan))
         failed = (key for key in plan.run_ids if plan.status(key) == "failed")
         _report_failures(plan, {key: plan.store.failure(key) or "unknown" for key in failed})

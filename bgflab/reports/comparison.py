@@ -1,8 +1,8 @@
 """`bgflab.compare`: any methods side by side, under the benchmark's seeds and budget."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,15 @@ from bgflab.runs.files import StoreError, write_bytes
 from bgflab.runs.identity import run_id
 from bgflab.runs.measurement import Measurement
 from bgflab.runs.plan import Experiment, Plan
+from bgflab.runs.recognition import recognised
 from bgflab.runs.store import Store
 from bgflab.runs.tables import StorePath, load_history, load_runs
+from bgflab.runs.workers import Placement
 from bgflab.studies import main_benchmark
 from bgflab.studies.api import carry_out
-from bgflab.studies.matching import Matched, matched
+from bgflab.studies.matching import Entrant, matched
 from bgflab.studies.stored import judged, measured
+from bgflab.studies.tuning import TUNED, equally_tuned
 from bgflab.training.spec import RunSpec
 
 _PARTS = ["task", "model", "optimizer"]
@@ -35,8 +38,17 @@ def _scores(runs: pd.DataFrame, reference: pd.DataFrame | None) -> dict[str, Any
     if reference is not None:
         gains = runs["final_test_accuracy"] - reference["final_test_accuracy"]
         verdict = ranking(gains) if runs["fitted"].any() or reference["fitted"].any() else "unfitted"
+        loser, winner = (runs, reference) if verdict == "worse" else (reference, runs)
+        if (
+            verdict in ("better", "worse")
+            and loser["tuning"].iloc[0] == "fixed"
+            and winner["tuning"].iloc[0] in TUNED
+        ):
+            verdict = "unequal tuning"
     gain = mean_of(gains)
     return {
+        "lr": runs.reindex(columns=["optimizer_lr", "lr"]).astype(float).bfill(axis=1).iloc[0, 0],
+        "tuning": runs["tuning"].iloc[0],
         "seeds": len(runs),
         **{name: int(runs[name].sum()) for name in ("diverged", "fitted", "solved")},
         "accuracy": accuracy.value,
@@ -101,6 +113,7 @@ class Comparison:
         rows = [
             {
                 **{part: row[part] for part in _PARTS},
+                "rate": f"{row['lr']:g} ({row['tuning']})",
                 **{name: f"{row[name]} of {row['seeds']}" for name in ("diverged", "fitted", "solved")},
                 "last step, %": _in_percent(row["accuracy"], row["accuracy_low"], row["accuracy_high"]),
                 "best step, %": _in_percent(row["best_accuracy"]),
@@ -131,11 +144,11 @@ def _written(text: str, path: StorePath | None) -> str:
     return text
 
 
-def _named_runs(grid: Matched) -> pd.DataFrame:
+def _named_runs(entrants: Sequence[Entrant], run_ids: Iterable[str]) -> pd.DataFrame:
     """In the order in which the methods were given."""
     table = pd.DataFrame(
-        {"run_id": run_id(spec), **names, "seed": spec.protocol.seed, "chance": spec.task.chance}
-        for spec, names in grid.runs
+        {"run_id": key, **names, "seed": spec.protocol.seed, "tuning": tuning, "chance": spec.task.chance}
+        for key, (spec, names, tuning, _) in zip(run_ids, entrants, strict=True)
     ).drop_duplicates()
     for _, row in table[table.duplicated([*_PARTS, "seed"])].iterrows():
         remedy = 'label models and optimizers as in {"label": method}, and set a task\'s name'
@@ -153,6 +166,48 @@ def _by_length(benchmark: Experiment, specs: Sequence[RunSpec], lengths: Any) ->
         lengths = [n for train, test in pairs for n in (-(-train // 2), train, (train + test) // 2, test)]
     checked = AccuracyByLength.checked({"lengths": lengths}, "compare").lengths
     return AccuracyByLength(lengths=tuple(sorted(set(checked))))
+
+
+@dataclass(frozen=True)
+class _Sources:
+    """Where a comparison's runs come from."""
+
+    store: StorePath
+    baselines: StorePath | None
+    placement: Placement
+    progress: bool
+    cuda_graphs: bool
+
+    def obtain(self, experiment: Experiment) -> tuple[list[str], dict[str, StorePath]]:
+        """Trains what neither store has. Returns each spec's id, and each id's store."""
+        stores = [Store(each) for each in (self.baselines, self.store) if each is not None]
+        specs = recognised(experiment.specs, stores, self.placement)
+        plan = Plan(replace(experiment, specs=specs), stores[0])
+        homes = dict.fromkeys(plan.specs, self.store)
+        if self.baselines is not None:
+            homes |= {key: self.baselines for key in plan.specs if plan.status(key) == "done"}
+        if missing := [key for key, home in homes.items() if home is not self.baselines]:
+            wanted = replace(experiment, specs=[plan.specs[key] for key in missing])
+            try:
+                carry_out(wanted, self.store, self.placement, self.progress, self.cuda_graphs)
+            except RuntimeError as error:
+                if all(map(Store(self.store).is_finished, missing)):
+                    error.add_note(
+                        "All runs are trained. If a model cannot take long inputs, pass lengths=[...]."
+                    )
+                raise
+        return list(map(run_id, specs)), homes
+
+    def fit(self, pilots: list[RunSpec]) -> list[tuple[float, float]]:
+        """Training accuracy, and among equals the lower loss."""
+        run_ids, homes = self.obtain(Experiment(pilots))
+        records = (Store(homes[key]).record(key) for key in run_ids)
+        return [
+            (-1, 0)
+            if each["summary"]["diverged"]
+            else (each["summary"]["final_train_accuracy"], -each["history"]["train_loss"][-1])
+            for each in records
+        ]
 
 
 def compare(
@@ -173,8 +228,8 @@ def compare(
 ) -> Comparison:
     """Like `sweep`, but with the main benchmark's seeds, steps, sizes and rates at `scale` as defaults.
 
-    Each optimizer is held against the first; or each model, if there is only one optimizer. Your own models
-    and optimizers keep their own defaults. A setting applies to every method that takes it; for one alone,
+    Each optimizer is held against the first; or each model, if there is only one optimizer. Where only some of
+    them have a tuned rate, all choose one in the same pilot. A setting applies to every method that takes it; for one alone,
     pass a pair such as `("adam", {"lr": 1e-3})`. A dict in place of a list gives the methods labels.
 
     Runs that the store `baselines` has are read from there, and the others are trained into `store`.
@@ -182,34 +237,23 @@ def compare(
     """
     benchmark = main_benchmark.STUDY.at(scale)
     grid = matched(benchmark.scale, task, model, optimizer, settings)
-    names, specs = _named_runs(grid), [spec for spec, _ in grid.runs]
+    specs = [each.spec for each in grid.runs]
+    _named_runs(grid.runs, map(run_id, specs))
     by_length = _by_length(benchmark, specs, lengths)
     experiment = Experiment(specs, (by_length,), scale=benchmark.scale)
-    plan = Plan(experiment, Store(store if baselines is None else baselines))
-    if baselines is not None and not plan.store.finished_ids():
-        raise StoreError(f"there are no stored baselines at {plan.store.root}")
-    names["is_baseline"] = [baselines is not None and plan.status(key) == "done" for key in names["run_id"]]
-    if missing := list(names["run_id"][~names["is_baseline"]]):
-        try:
-            carry_out(
-                replace(experiment, specs=[plan.specs[key] for key in missing]),
-                store,
-                workers=workers,
-                scheduler=scheduler,
-                device=device,
-                progress=progress,
-                cuda_graphs=cuda_graphs,
-            )
-        except RuntimeError as error:
-            if all(map(Store(store).is_finished, missing)):
-                error.add_note(
-                    "All runs are trained. If a model cannot take long inputs, pass lengths=[...]."
-                )
-            raise
+    if baselines is not None and not Store(baselines).finished_ids():
+        raise StoreError(f"there are no stored baselines at {Store(baselines).root}")
+    with Placement.checked(specs, str(device), workers, scheduler, cuda_graphs) as placement:
+        sources = _Sources(store, baselines, placement, progress, cuda_graphs)
+        entrants = equally_tuned(grid, sources.fit)
+        all_ids, homes = sources.obtain(replace(experiment, specs=[each.spec for each in entrants]))
+    names = _named_runs(entrants, all_ids)
+    names["is_baseline"] = [homes[key] is baselines for key in names["run_id"]]
 
     records, curves, scores = [], [], []
-    for is_baseline, part in names.groupby("is_baseline"):
-        source, run_ids = plan.store.root if is_baseline else store, list(part["run_id"].unique())
+    for _, part in names.groupby("is_baseline"):
+        run_ids = list(part["run_id"].unique())
+        source = homes[run_ids[0]]
         records.append(load_runs(source, run_ids))
         curves.append(load_history(source, run_ids))
         if not records[-1]["diverged"].all():

@@ -3,33 +3,51 @@
 import hashlib
 import json
 import math
+from pathlib import Path
 from typing import Any
 
 from bgflab._checks import Component, Options
+from bgflab.training.curriculum.spec import CurriculumSpec
 from bgflab.training.fingerprint import fingerprint
 from bgflab.training.spec import RunSpec
+
+OMITTED: dict[str, dict[str, Any]] = json.loads(Path(__file__).with_name("omitted.json").read_bytes())
+"""The values that ids leave out. They never change, which leaves the defaults free to.
+
+A new setting is listed with the value that gives the old behaviour, so that it changes no id.
+"""
+STEM = 10
+"""An id's digits that come from settings and code. For a user's code, the others come from its behaviour."""
 
 
 def short_hash(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def stated(options: Options, owner: str) -> dict[str, Any]:
+    """The settings that an id includes."""
+    omitted, values = OMITTED.get(owner, {}), options.model_dump(mode="json")
+    return {name: value for name, value in values.items() if name not in omitted or value != omitted[name]}
+
+
 def run_id(spec: RunSpec) -> str:
-    """Settings at their defaults are left out, so that adding a setting changes no id."""
-    return short_hash(
+    whole = short_hash(
         {
             "task": [spec.task.name, spec.task_fingerprint],
             "model": _part(spec.architecture, spec.model_options),
             "optimizer": _part(spec.method, spec.method_options),
-            "protocol": spec.protocol.model_dump(exclude_defaults=True),
+            "protocol": stated(
+                spec.protocol, "curriculum" if isinstance(spec, CurriculumSpec) else "protocol"
+            ),
         }
     )
+    return whole[:STEM] + (spec.id_ending or whole[STEM:])
 
 
 def _part(part: Component, options: Options) -> list[Any]:
     if part.fingerprint:
         return [part.name, part.fingerprint, fingerprint(sorted(options))]
-    return [part.name, options.model_dump(exclude_defaults=True)]
+    return [part.name, stated(options, part.name)]
 
 
 def training_of(record: dict[str, Any]) -> str:

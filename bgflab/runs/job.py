@@ -3,18 +3,19 @@
 import time
 import traceback
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import cloudpickle
 import torch
 from torch import nn
 
-from bgflab.runs import archive
+from bgflab.runs import archive, behaviour
 from bgflab.runs.identity import storable, training_of
 from bgflab.runs.measurement import Measurement, Table
 from bgflab.runs.provenance import provenance
 from bgflab.training.devices import choose_device
 from bgflab.training.fingerprint import fingerprint
+from bgflab.training.methods.own import OwnOptimizer
 from bgflab.training.result import Run
 from bgflab.training.spec import RunSpec
 from bgflab.training.trainer import Trainer
@@ -33,6 +34,8 @@ class Job:
     """How long to train before returning a checkpoint."""
     weights: bytes | None = None
     """If set, the one run is finished already and only the measurements are taken."""
+    question: Literal["trace", "first_evaluation"] | None = None
+    """If set, only this is found out about the one run."""
 
 
 @dataclass(frozen=True)
@@ -52,21 +55,39 @@ class Paused:
     seconds: float
 
 
-def run_job(pickled_job: bytes) -> Paused | list[Outcome] | str:
-    """A string is the traceback of an error that ended the whole stack."""
+def run_job(pickled_job: bytes) -> Any:
+    """Paused, a list of outcomes, or the answer to a question. A string is an error that ended the stack."""
     # One thread, so that results do not depend on how many workers share the machine.
     torch.set_num_threads(1)
     try:
         job: Job = cloudpickle.loads(pickled_job)
         device = choose_device(job.device)
-        if job.weights is None:
-            return _train(job, device)
-        model = job.specs[0].build_model()
-        model.load_state_dict(archive.unpack(job.weights))
-        tables, error = _measure(job, model.to(device).eval(), job.specs[0])
-        return [Outcome(measurements=tables, error=error)]
+
+        def trace() -> behaviour.Trace:
+            return behaviour.trace(lambda: cloudpickle.loads(pickled_job).specs[0], device)
+
+        if job.question:
+            return trace() if job.question == "trace" else _first_evaluation(job, device)
+        result = _train(job, device) if job.weights is None else _measure_stored(job, job.weights, device)
+        if (expected := job.specs[0].trace) and (changes := behaviour.changes_since(expected, trace())):
+            return f"your code's {' and '.join(changes)} changed during the sweep; run it again"
+        return result
     except (Exception, SystemExit):
         return traceback.format_exc()
+
+
+def _first_evaluation(job: Job, device: torch.device) -> list[float]:
+    trainer = trainer_for(job.specs, device)
+    while not trainer.is_done and not trainer.histories[0]:
+        trainer.advance()
+    return next(iter(trainer.histories[0]), [])
+
+
+def _measure_stored(job: Job, weights: bytes, device: torch.device) -> list[Outcome]:
+    model = job.specs[0].build_model()
+    model.load_state_dict(archive.unpack(weights))
+    tables, error = _measure(job, model.to(device).eval(), job.specs[0])
+    return [Outcome(measurements=tables, error=error)]
 
 
 def _trainer(job: Job, device: torch.device, checkpoint: bytes | None) -> AnyTrainer:
@@ -92,7 +113,7 @@ def _train(job: Job, device: torch.device) -> Paused | list[Outcome]:
     for index, (spec, run) in enumerate(zip(job.specs, trainer.results(), strict=True)):
         tables, error = ({}, None) if run.diverged else _measure(job, run.model, spec)
         tables |= {key: _rounded(probe.table(index)) for key, probe in trainer.probes.items()}
-        record = _record(spec, run, provenance(device) | {"kernels": trainer.stack.uses_kernels})
+        record = _record(spec, run, trainer)
         weights = archive.pack(run.model.state_dict(), training_of(record))
         outcomes.append(Outcome(record, weights, tables, error))
     return outcomes
@@ -141,19 +162,32 @@ def _is_plain(value: Any) -> bool:
     return bool(isinstance(stored := storable(value), type(value)) and stored == value)
 
 
-def _record(spec: RunSpec, run: Run, origin: dict[str, Any]) -> dict[str, Any]:
+def _short_loss(spec: RunSpec, run: Run) -> float | None:
+    """On the CPU, where a model is loaded. None for one that cannot run there."""
+    if not (spec.task_fingerprint or spec.architecture.fingerprint):
+        return None
+    try:
+        return storable(behaviour.short_loss(run.model.cpu(), spec.task, spec.protocol.train_length))
+    except Exception:
+        return None
+
+
+def _record(spec: RunSpec, run: Run, trainer: AnyTrainer) -> dict[str, Any]:
+    settings = dict(run.settings)
+    if isinstance(trainer.updater, OwnOptimizer) and "optimizer_lr" not in settings:
+        settings.setdefault("optimizer_lr" if "model_lr" in settings else "lr", trainer.updater.first_rate)
     code = {
         "task": spec.task_fingerprint,
         "model": spec.architecture.fingerprint,
         "optimizer": spec.method.fingerprint,
     }
     return {
-        "settings": storable(run.settings),
+        "settings": storable(settings),
         "model_settings": list(spec.model_settings),
         "own_parts": {role: value for role, value in code.items() if value},
         "own_settings": [name for name, value in spec.model_settings.items() if not _is_plain(value)],
         "summary": storable(run.summary),
-        "short_loss": None,
-        "provenance": origin,
+        "short_loss": _short_loss(spec, run),
+        "provenance": provenance(trainer.stack.device) | {"kernels": trainer.stack.uses_kernels},
         "history": _rounded({name: run.history[name].tolist() for name in run.history.columns}),
     }

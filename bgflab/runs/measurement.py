@@ -7,6 +7,7 @@ from torch import nn
 
 from bgflab._checks import Options
 from bgflab.models.registry import Architecture
+from bgflab.runs.identity import stated
 from bgflab.training.spec import RunSpec
 from bgflab.training.trainer import Probe, Trainer
 
@@ -22,7 +23,7 @@ class Measurement(Options):
 
     @property
     def key(self) -> str:
-        changed = self.model_dump(exclude_defaults=True)
+        changed = stated(self, self.name)
         return f"{self.name} {json.dumps(changed, sort_keys=True)}" if changed else self.name
 
     def applies_to(self, architecture: Architecture) -> bool:

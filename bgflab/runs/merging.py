@@ -49,6 +49,8 @@ def copy_runs(source: Store, target: Store, run_ids: Iterable[str], weights: boo
             continue
         if weights and source.has_weights(key) and not (own and target.has_weights(key)):
             target.save_weights(key, source.weights(key))
+        if (trace := source.trace(key)) and not target.trace(key):
+            target.save_trace(key, trace)
         if own:
             tables = record["measurements"]
             target.save_measurements(

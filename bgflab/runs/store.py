@@ -100,6 +100,13 @@ class Store:
     def save_weights(self, run_id: str, content: bytes) -> None:
         files.write_bytes(self._path("weights", run_id, ".safetensors"), content)
 
+    def trace(self, run_id: str) -> dict[str, Any] | None:
+        path = self._path("traces", run_id, ".json")
+        return files.read_json(path, {"trace": dict})["trace"] if path.exists() else None
+
+    def save_trace(self, run_id: str, trace: dict[str, Any]) -> None:
+        files.write_json(self._path("traces", run_id, ".json"), {"trace": trace})
+
     def failure(self, run_id: str) -> str | None:
         path = self._path("failures", run_id, ".json")
         return files.read_json(path, {"error": str})["error"] if path.exists() else None

@@ -69,7 +69,6 @@ class Sweep:
         style = "{percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left{postfix}"
         with (
             _deferred_interrupt() as interrupted,
-            contextlib.closing(workers),
             progress_bar(total, progress, bar_format=style, smoothing=0) as self._bar,
         ):
             self._workers = workers
@@ -118,6 +117,9 @@ class Sweep:
                 self._fail(work.run_ids[0], reason)
                 self._waiting.appendleft(members)
                 return True
+            for key in work.run_ids:
+                if (trace := self.plan.specs[key].trace) and not self.store.trace(key):
+                    self.store.save_trace(key, trace)
             if not work.is_trained and work.checkpoint_step is None:
                 # Fixes the stack's members, in case the sweep dies between storing one result and the next.
                 self.store.save_checkpoint(work.stack_id, archive.pack(None, work.label | {"step": 0}))

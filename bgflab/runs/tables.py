@@ -1,26 +1,23 @@
 """A store's contents as tidy DataFrames."""
 
 import os
+from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pandas as pd
-from torch import nn
 
 from bgflab._checks import InputError, fold, unknown
-from bgflab.runs import archive
 from bgflab.runs.files import StoreError
+from bgflab.runs.identity import OMITTED
 from bgflab.runs.store import Store
 from bgflab.training.curriculum import spec as curriculum
-from bgflab.training.grid import describe
 from bgflab.training.result import CURVES, SUMMARY
-from bgflab.training.spec import Protocol
 
 StorePath = str | os.PathLike[str]
 
 _LEADING = ("run_id", "task", "model", "hidden_size", "optimizer", "seed", "steps")
-_DEFAULTS = dict(Protocol())
-_SUDOKU_DEFAULTS = {name: dict(curriculum.Curriculum())[name] for name in curriculum.SETTINGS}
+_SUDOKU_OMITTED = {name: OMITTED["curriculum"][name] for name in curriculum.SETTINGS}
 _NULLABLE = (
     "final_test_accuracy",
     "best_test_accuracy",
@@ -31,7 +28,7 @@ _NULLABLE = (
 )
 
 
-def _records(
+def stored_records(
     path: StorePath, run_ids: str | Iterable[str] | None, measurements: bool = False
 ) -> Iterator[dict[str, Any]]:
     store = Store(path)
@@ -45,11 +42,15 @@ def _records(
         yield store.record(run_id, measurements=measurements)
 
 
-def _complete_settings(record: dict[str, Any]) -> dict[str, Any]:
-    """A run stored before a setting existed had its default."""
+def complete_settings(record: dict[str, Any]) -> dict[str, Any]:
+    """A run stored before a setting existed had the value that ids leave out."""
     settings = record["settings"]
-    defaults = _SUDOKU_DEFAULTS if settings.get("model") == curriculum.SUDOKU_MODEL.name else _DEFAULTS
-    return settings | {name: value for name, value in defaults.items() if name not in settings}
+    is_sudoku = settings["model"] == curriculum.SUDOKU_MODEL.name
+    parts = (
+        OMITTED.get(settings[role], {}) for role in ("model", "optimizer") if role not in record["own_parts"]
+    )
+    omitted = ChainMap(_SUDOKU_OMITTED if is_sudoku else OMITTED["protocol"], *parts)
+    return settings | {name: value for name, value in omitted.items() if name not in settings}
 
 
 def load(store: StorePath) -> pd.DataFrame:
@@ -62,11 +63,12 @@ def load(store: StorePath) -> pd.DataFrame:
 
 def load_runs(store: StorePath, run_ids: Iterable[str] | None) -> pd.DataFrame:
     rows = [
-        _complete_settings(record)
+        complete_settings(record)
         | record["summary"]
         | record["provenance"]
+        | {f"{role}_version": version for role, version in record["own_parts"].items()}
         | {key: record.get(key) for key in ("run_id", "first_study", "first_scale")}
-        for record in _records(store, run_ids)
+        for record in stored_records(store, run_ids)
     ]
     table = pd.DataFrame(rows)
     table = table.reindex(columns=list(dict.fromkeys([*_LEADING, *SUMMARY, *table.columns])))
@@ -90,7 +92,7 @@ def _long_table(
 def load_history(store: StorePath, run_ids: str | Iterable[str] | None = None) -> pd.DataFrame:
     """The curves of these runs, or of all: a row per run and evaluation."""
     table = _long_table(
-        ((record["run_id"], record["history"]) for record in _records(store, run_ids)), CURVES
+        ((record["run_id"], record["history"]) for record in stored_records(store, run_ids)), CURVES
     )
     return table.astype(dict.fromkeys(table.columns.drop(["run_id", "step"]), float))
 
@@ -101,7 +103,7 @@ def load_measurement(store: StorePath, name: str, run_ids: str | Iterable[str] |
     The column `options` tells apart measurements of one name that were taken with different options.
     """
     parts, names = [], set()
-    for record in _records(store, run_ids, measurements=True):
+    for record in stored_records(store, run_ids, measurements=True):
         for key, table in record["measurements"].items():
             stored_name, _, options = key.partition(" ")
             names.add(stored_name)
@@ -114,29 +116,3 @@ def load_measurement(store: StorePath, name: str, run_ids: str | Iterable[str] |
     if fold(name) not in map(fold, names):
         raise unknown("measurement", name, sorted(names))
     return _long_table(parts)
-
-
-def load_model(
-    store: StorePath, run_id: str, *, task: Any = None, model: Any = None, **own_settings: Any
-) -> nn.Module:
-    """A stored run's final model, on the CPU and in evaluation mode.
-
-    A store never causes code to be imported, so for a run of your own task or model, pass that here too,
-    and any of the model's settings that JSON cannot hold.
-    """
-    (record,) = _records(store, run_id)
-    stored = _complete_settings(record)
-    keys = ("task", "model", "confound", "confound_rate", *record["model_settings"])
-    settings = {key: stored[key] for key in keys if key in stored}
-    for role, given in (("task", task), ("model", model)):
-        if given is not None:
-            settings[role] = given
-        elif role in record["own_parts"] or ":" in str(settings[role]):
-            raise InputError(f"run {run_id} used your own {role}, {settings[role]}; pass it as {role}=")
-    for name in set(record.get("own_settings", ())) - own_settings.keys():
-        raise InputError(f"run {run_id} used an object of yours, {settings[name]}; pass it as {name}=")
-    if not Store(store).has_weights(run_id):
-        raise StoreError(f"{store} does not keep the weights of run {run_id}")
-    built = describe(**settings | own_settings).build_model()
-    built.load_state_dict(archive.unpack(Store(store).weights(run_id)))
-    return built.eval()

@@ -1,6 +1,7 @@
 """Where jobs run: in local processes, or on a Dask cluster."""
 
 import concurrent.futures
+import functools
 import os
 import signal
 import threading
@@ -130,9 +131,11 @@ class DaskWorkers(Workers):
 
 @dataclass(frozen=True)
 class Placement:
-    """The kind of device that a sweep's stacks are cut for, and the workers to start."""
+    """The kind of device that a sweep's stacks are cut for, and its workers, which end with a `with`."""
 
     device: torch.device
+    device_name: str
+    """As the workers are told it, each of which may see another GPU."""
     count: int
     scheduler: str | None
 
@@ -148,16 +151,26 @@ class Placement:
         require_buildable(specs)
         if scheduler is None:
             chosen = checked_device(specs, device, cuda_graphs, for_workers=True)
-            return cls(
-                chosen, _default_count(chosen) if count is None else whole_number("workers", count), None
-            )
+            count = _default_count(chosen) if count is None else whole_number("workers", count)
+            return cls(chosen, device, count, None)
         if count is not None:
             raise InputError("workers counts local processes, so it does not go with a scheduler")
         # The cluster's devices are not this machine's.
         kind = device.strip().lower().partition(":")[0]
         if kind not in ("auto", "cpu", "cuda"):
             raise unknown("device", device, ["auto", "cpu", "cuda"])
-        return cls(torch.device("cuda" if kind == "cuda" else "cpu"), 0, scheduler)
+        return cls(torch.device("cuda" if kind == "cuda" else "cpu"), device, 0, scheduler)
+
+    @functools.cached_property
+    def workers(self) -> Workers:
+        return self.start_workers()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if "workers" in vars(self):
+            self.workers.close()
 
     def start_workers(self) -> Workers:
         return (

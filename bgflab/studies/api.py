@@ -1,5 +1,6 @@
 """`bgflab.sweep`: a stored sweep from Python, which can take classes that exist only in a notebook."""
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -7,6 +8,7 @@ import torch
 
 from bgflab.analysis import measurements_from
 from bgflab.runs.plan import Experiment, Plan
+from bgflab.runs.recognition import recognised
 from bgflab.runs.store import Store
 from bgflab.runs.sweep import Sweep
 from bgflab.runs.tables import StorePath, load_runs
@@ -36,34 +38,27 @@ def sweep(
     """
     specs = describe_grid(task=task, model=model, optimizer=optimizer, **settings)
     experiment = Experiment(specs, measurements_from(measure))
-    run_ids = carry_out(
-        experiment,
-        store,
-        workers=workers,
-        scheduler=scheduler,
-        device=device,
-        progress=progress,
-        cuda_graphs=cuda_graphs,
-    )
-    return load_runs(store, run_ids)
+    with Placement.checked(specs, str(device), workers, scheduler, cuda_graphs) as placement:
+        experiment = replace(experiment, specs=recognised(specs, [Store(store)], placement))
+        return load_runs(store, carry_out(experiment, store, placement, progress, cuda_graphs))
 
 
 def carry_out(
-    experiment: Experiment,
-    store: StorePath,
-    *,
-    workers: int | None,
-    scheduler: str | None,
-    device: str | torch.device,
-    progress: bool,
-    cuda_graphs: bool,
+    experiment: Experiment, store: StorePath, placement: Placement, progress: bool, cuda_graphs: bool
 ) -> list[str]:
-    """Returns the runs' ids."""
-    placement = Placement.checked(experiment.specs, str(device), workers, scheduler, cuda_graphs)
+    """Of runs that have been `recognised`. Returns their ids."""
     plan = Plan(experiment, Store(store), placement.device.type)
-    running = Sweep(plan, str(device), cuda_graphs=cuda_graphs)
-    running.run(placement.start_workers(), progress)
+    running = Sweep(plan, placement.device_name, cuda_graphs=cuda_graphs)
+    running.run(placement.workers, progress)
     for key, error in running.failures.items():
         count = f"{len(running.failures)} of {len(plan.run_ids)} runs failed"
         raise RuntimeError(f"{count}, and the others are stored. {plan.specs[key]}:\n{error}")
     return plan.run_ids
+
+
+def in_store(experiment: Experiment, store: Store) -> Plan:
+    """For reading what a store has. A user's code is tried on this machine, to tell which runs are its."""
+    if not (own := [spec for spec in experiment.specs if spec.has_own_code]):
+        return Plan(experiment, store)
+    with Placement.checked(own, "auto", 1, None, False) as placement:
+        return Plan(replace(experiment, specs=recognised(experiment.specs, [store], placement)), store)

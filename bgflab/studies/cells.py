@@ -76,3 +76,9 @@ def laptop_cell(task: str, model: str, optimizer: str) -> dict[str, Any]:
     if model in RECURRENT:
         return cell | {"hidden_size": 64, "steps": 10_000}
     return cell | {"hidden_size": 32, "num_layers": 2, "num_heads": 4, "steps": 3_000}
+
+
+def has_own_rate(scale: str, task: str, model: str, optimizer: str) -> bool:
+    """Whether the cell's rate was tuned for this model and optimizer."""
+    family = _VARIANTS.get(optimizer, optimizer)
+    return (task, model, family) in _TUNED if scale == "paper" else family in LAPTOP_RATES.get(model, ())

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from bgflab._checks import InputError
-from bgflab.studies.cells import LAPTOP_RATES, laptop_cell, paper_cell
+from bgflab._checks import InputError, Options
+from bgflab.studies.cells import LAPTOP_RATES, has_own_rate, laptop_cell, paper_cell
 from bgflab.studies.study import smoke, with_length_seed
 from bgflab.training.grid import axis, describe_grid, is_sudoku, meaningful_keys
 from bgflab.training.own_parts import find_architecture, find_method
@@ -38,8 +38,8 @@ def _entries(role: str, given: Any) -> list[_Entry]:
     return entries
 
 
-def _benchmark_settings(scale: str, task: Any, model: Any, optimizer: Any) -> tuple[Settings, Settings]:
-    """The budget, and the sizes and rates. A model that the benchmark lacks goes as its RNN does.
+def _benchmark_settings(scale: str, task: Any, model: Any, optimizer: Any) -> tuple[Settings, ...]:
+    """The budget, the sizes and the rates. A model that the benchmark lacks goes as its RNN does.
 
     Such a model keeps its own sizes, and a user's optimizer its own rate.
     """
@@ -53,7 +53,7 @@ def _benchmark_settings(scale: str, task: Any, model: Any, optimizer: Any) -> tu
     sizes = {f"model_{key}": cell[key] for key in architecture.setting_names if is_known and key in cell}
     rates = {f"optimizer_{key}": cell[key] for key in method.setting_names if key in cell}
     budget = {key: cell[key] for key in Protocol.model_fields if key in cell}
-    return budget, sizes | ({} if method.fingerprint else rates)
+    return budget, sizes, {} if method.fingerprint else rates
 
 
 def _name(name: str, role: str, options: Any, keys: set[str]) -> str:
@@ -64,7 +64,7 @@ def _name(name: str, role: str, options: Any, keys: set[str]) -> str:
 def _names(spec: RunSpec, model: _Entry, optimizer: _Entry, given: Settings) -> Iterator[tuple[str, str]]:
     """A name shows the settings that were given for its part; a label, or a task, only those that vary."""
     varied = {key for key, value in given.items() if len(axis(key, value)) > 1}
-    yield "task", _name(spec.task.name, "task", spec.protocol, varied - {"seed"})
+    yield "task", _name(spec.settings["task"], "task", spec.protocol, varied - {"seed"})
     for role, entry, name, options in (
         ("model", model, spec.architecture.name, spec.model_options),
         ("optimizer", optimizer, spec.method.name, spec.method_options),
@@ -73,9 +73,28 @@ def _names(spec: RunSpec, model: _Entry, optimizer: _Entry, given: Settings) -> 
         yield role, _name(entry.label or name, role, options, keys)
 
 
+def _tuning(scale: str, spec: RunSpec, given: Settings) -> str:
+    """Where a run's learning rate comes from."""
+    method, model = spec.method, spec.architecture
+    if given.keys() & {"lr", "optimizer_lr"} or "lr" in getattr(method.factory, "keywords", ()):
+        return "given"
+    if method.fingerprint:
+        return "default" if "lr" in method.setting_names else "fixed"
+    is_tuned = not model.fingerprint and has_own_rate(scale, spec.task.name, model.name, method.name)
+    return "benchmark" if is_tuned else "borrowed"
+
+
+class Entrant(NamedTuple):
+    spec: RunSpec
+    names: dict[str, str]
+    """Of its task, model and optimizer."""
+    tuning: str
+    given_options: Options
+    """The optimizer's settings without the benchmark's."""
+
+
 class Matched(NamedTuple):
-    runs: list[tuple[RunSpec, dict[str, str]]]
-    """Each with the names of its task, model and optimizer."""
+    runs: list[Entrant]
     compared: str
     """Either "model" or "optimizer"."""
 
@@ -93,18 +112,22 @@ def matched(scale: str, task: Any, model: Any, optimizer: Any, settings: Setting
     runs = []
     for each, network, method in itertools.product(tasks, models, optimizers):
         parts = {"task": each, "model": network.part, "optimizer": method.part}
-        budget, sizes_and_rates = _benchmark_settings(scale, **parts)
+        budget, sizes, rates = _benchmark_settings(scale, **parts)
         if is_of_models:
-            budget, _ = _benchmark_settings(scale, each, models[0].part, method.part)
+            budget, *_ = _benchmark_settings(scale, each, models[0].part, method.part)
         meaningful = meaningful_keys({**settings, **parts})
         given = {key: settings[key] for key in settings if key in meaningful}
         given |= {**network.settings, **method.settings}
-        for spec in describe_grid(**{**budget, **sizes_and_rates, **given, **parts}):
+        untuned = describe_grid(**{**budget, **sizes, **given, **parts})
+        for spec, plain in zip(
+            describe_grid(**{**budget, **sizes, **rates, **given, **parts}), untuned, strict=True
+        ):
             if scale == "paper" and "length_seed" not in given:
                 spec = with_length_seed(
                     spec, find_architecture((models[0] if is_of_models else network).part).name
                 )
-            runs.append((spec, dict(_names(spec, network, method, given))))
-    counts = [len({names[role] for _, names in runs}) for role in ("optimizer", "model")]
+            names = dict(_names(spec, network, method, given))
+            runs.append(Entrant(spec, names, _tuning(scale, spec, given), plain.method_options))
+    counts = [len({each.names[role] for each in runs}) for role in ("optimizer", "model")]
     is_of_models |= counts[0] == 1 < counts[1]
     return Matched(runs, "model" if is_of_models else "optimizer")

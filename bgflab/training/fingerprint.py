@@ -38,9 +38,10 @@ _BOOKKEEPING = {
 }
 
 
-def fingerprint(value: Any) -> str:
+def fingerprint(value: Any, with_weights: bool = True) -> str:
+    """Without weights, floating-point tensors count by shape alone, since machines round them differently."""
     digest = hashlib.sha256()
-    for part in _parts(value, {}):
+    for part in _parts(value, {}, with_weights):
         digest.update(part if isinstance(part, bytes) else part.encode(errors="surrogatepass"))
         digest.update(b"\0")
     return digest.hexdigest()[:16]
@@ -75,7 +76,7 @@ def _is_installed(file: str) -> bool:
     return "site-packages" in Path(file).parts or Path(file).is_relative_to(sysconfig.get_path("purelib"))
 
 
-def _parts(value: Any, seen: dict[int, Any]) -> Iterator[str | bytes]:
+def _parts(value: Any, seen: dict[int, Any], with_weights: bool = False) -> Iterator[str | bytes]:
     if isinstance(value, _PLAIN):
         yield repr(value)
         return
@@ -86,8 +87,9 @@ def _parts(value: Any, seen: dict[int, Any]) -> Iterator[str | bytes]:
             return
         seen[id(value)] = len(seen), value
     yield type(value).__name__
-    for child in _children(value):
-        yield from _parts(child, seen)
+    is_skipped = not with_weights and isinstance(value, torch.Tensor) and value.is_floating_point()
+    for child in [tuple(value.shape)] if is_skipped else _children(value):
+        yield from _parts(child, seen, with_weights)
     yield "end"
 
 

@@ -31,6 +31,16 @@ def task_fingerprint(task: tasks.Task) -> str:
     return "" if is_built_in else fingerprint(task)
 
 
+def label_of(task: tasks.Task) -> str:
+    """Its name. An instance that was not given one of its own shows its public attributes too."""
+
+    def shown(value: Any) -> str:
+        return repr(value) if isinstance(value, int | float | str | None) else f"#{fingerprint(value)[:6]}"
+
+    attributes = [f"{name}={shown(value)}" for name, value in vars(task).items() if name[0] != "_"]
+    return task.name + f"({', '.join(attributes)})" * (bool(attributes) and "name" not in vars(task))
+
+
 def remember_task(model: nn.Module, task: tasks.Task) -> None:
     vars(model)["_bgflab_task"] = task
 

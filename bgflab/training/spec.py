@@ -16,7 +16,7 @@ from bgflab.tasks import Task
 from bgflab.tasks.composition import Composition
 from bgflab.tasks.confounds import Confound, LabelCue, planted
 from bgflab.training.methods import Method
-from bgflab.training.own_tasks import remember_task
+from bgflab.training.own_tasks import label_of, remember_task
 from bgflab.training.randomness import Stream, generator
 
 
@@ -56,6 +56,10 @@ class RunSpec:
     method_options: Options
     protocol: Protocol
     task_fingerprint: str = field(default="", compare=False)
+    trace: dict[str, Any] | None = field(default=None, compare=False)
+    """For a user's code: how it behaved when its sweep began."""
+    id_ending: str = field(default="", compare=False)
+    """Tells apart the runs of one code that behave differently."""
 
     @property
     def task(self) -> Task:
@@ -83,7 +87,7 @@ class RunSpec:
     def settings(self) -> dict[str, Any]:
         """Every setting, defaults included, as `train` takes them."""
         return {
-            "task": self.task.name,
+            "task": label_of(self.plain_task) if self.task_fingerprint else self.task.name,
             "model": self.architecture.name,
             **self.model_settings,
             "optimizer": self.method.name,
@@ -115,6 +119,10 @@ class RunSpec:
         return bool(self.architecture.fingerprint or self.method.fingerprint)
 
     @property
+    def has_own_code(self) -> bool:
+        return self.has_own_parts or bool(self.task_fingerprint)
+
+    @property
     def stack_key(self) -> Hashable:
         """Runs with equal keys can share a stack."""
         if self.has_own_parts or not self.architecture.has_fast_path:
@@ -132,7 +140,9 @@ class RunSpec:
         return model
 
     def __str__(self) -> str:
-        return f"{self.task.name}/{self.architecture.name}/{self.method.name}/seed {self.protocol.seed}"
+        return (
+            f"{self.settings['task']}/{self.architecture.name}/{self.method.name}/seed {self.protocol.seed}"
+        )
 
     def _keyed(self, role: str, options: Options, part: Component, other: Component) -> dict[str, Any]:
         """A name that would be ambiguous gets the role as its prefix."""

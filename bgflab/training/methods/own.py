@@ -44,12 +44,18 @@ def _built(spec: "RunSpec", parameters: list[torch.nn.Parameter]) -> Any:
     return optimizer
 
 
+def built_optimizer(spec: "RunSpec") -> Any:
+    """A user's optimizer on a model of its own, on the CPU."""
+    if not (parameters := [each for each in spec.build_model().parameters() if each.requires_grad]):
+        raise InputError(f"{spec.architecture.name} needs trainable parameters")
+    return _built(spec, parameters)
+
+
 def require_buildable(specs: Sequence["RunSpec"]) -> None:
     """Builds each of a user's optimizers once, so that a sweep refuses bad settings before it starts."""
     own = {(s.architecture, s.method, s.method_options): s for s in specs if s.method.factory}
     for spec in own.values():
-        if parameters := [each for each in spec.build_model().parameters() if each.requires_grad]:
-            _built(spec, parameters)
+        built_optimizer(spec)
 
 
 def _closure_parameter(optimizer: torch.optim.Optimizer) -> inspect.Parameter | None:
@@ -74,6 +80,7 @@ class OwnOptimizer(Updater):
         self._gradients = list(stack.layout.views(stack.gradients[0]).values())
         self.optimizer = _built(spec, list(self._parameters))
         stack.adopt_parameters()
+        self.first_rate = self.optimizer.param_groups[0].get("lr")
         self._closure_parameter = _closure_parameter(self.optimizer)
         # The protocol clips after BGF's filter, so there the optimizer has to do it.
         self._clips_itself = isinstance(self.optimizer, BGFWrapper)

@@ -1,0 +1,155 @@
+"""A trace of what a user's task, model or optimizer does, which no reading of its code can tell."""
+
+import contextlib
+import contextvars
+import functools
+import hashlib
+import math
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from bgflab.runs.identity import storable
+from bgflab.runs.provenance import hardware
+from bgflab.tasks import Task
+from bgflab.training.data import sample_per_run
+from bgflab.training.evaluation import evaluate
+from bgflab.training.fingerprint import fingerprint, own_modules
+from bgflab.training.methods.own import built_optimizer
+from bgflab.training.randomness import Stream, as_global, generator
+from bgflab.training.spec import RunSpec
+from bgflab.training.trainer import Trainer
+from bgflab.training.trainers import trainer_for
+
+Trace = dict[str, Any]
+"""The PARTS, each None if it differs from one try to the next, and the hardware."""
+
+PARTS = {"data": "examples", "files": "files", "state": "settings", "numbers": "first steps"}
+TOLERANCE = 1e-3
+_STEPS, _MOST_LENGTHS, _EXAMPLES = 3, 64, 64
+_CPU = torch.device("cpu")
+_opened = contextvars.ContextVar[set[str] | None]("opened", default=None)
+
+
+def trace(fresh_spec: Callable[[], RunSpec], device: torch.device) -> Trace:
+    """`fresh_spec` unpickles the user's code anew, so that no try sees what another has cached."""
+    earlier, later = (_observed(fresh_spec, device) for _ in range(2))
+    if differences(earlier, later):
+        # Imports and libraries' caches make the first try special.
+        earlier, later = later, _observed(fresh_spec, device)
+    return later | dict.fromkeys(differences(earlier, later)) | {"hardware": hardware(device)}
+
+
+def differences(first: Trace, second: Trace, parts: Iterable[str] = PARTS) -> list[str]:
+    def agree(ours: Any, theirs: Any) -> bool:
+        if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
+            return np.allclose(*np.array([ours, theirs], dtype=float), TOLERANCE, 0, equal_nan=True)
+        return bool(ours == theirs)
+
+    return [part for part in parts if not agree(first.get(part, "unknown"), second.get(part, "unknown"))]
+
+
+def changes_since(expected: Trace, found: Trace) -> list[str]:
+    """Within one sweep. Its workers may differ in state that does not matter, and in hardware."""
+    parts = ["data", "files", *["numbers"] * (expected.get("hardware") == found["hardware"])]
+    return [PARTS[part] for part in differences(expected, found, parts) if expected.get(part, "") is not None]
+
+
+def _observed(fresh_spec: Callable[[], RunSpec], device: torch.device) -> Trace:
+    with _files_read() as paths, as_global(generator(0, Stream.MEASUREMENT), device):
+        spec = fresh_spec()
+        # The same for all seeds, so that one trace serves them all.
+        spec = replace(spec, protocol=spec.protocol.model_copy(update={"seed": 0, "length_seed": 0}))
+        found = {
+            "state": _state(spec),
+            "data": data_digest(spec.plain_task, spec.settings) if spec.task_fingerprint else "",
+            "numbers": storable(_first_steps(spec, device)) if spec.has_own_parts else [],
+        }
+    return found | {"files": fingerprint(sorted(filter(None, map(_digest_of_file, paths))))}
+
+
+def data_digest(task: Task, settings: dict[str, Any]) -> str:
+    longest = settings["train_length"]
+    lengths = {*range(longest, 0, -math.ceil(longest / _MOST_LENGTHS)), settings["test_length"]}
+    digest = hashlib.sha256()
+    with as_global(generator(0, Stream.MEASUREMENT), _CPU):
+        for length in sorted(lengths):
+            for part in sample_per_run(task, _EXAMPLES, length, [0], Stream.MEASUREMENT):
+                digest.update(part.numpy().tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _state(spec: RunSpec) -> str:
+    """The code as this process sees it, and what it sets up, which may only act late in a run."""
+    parts: list[Any] = [spec.plain_task] * bool(spec.task_fingerprint)
+    if own_modules(spec.architecture.build):
+        parts += [spec.architecture.build, spec.build_model()]
+    if own_modules(spec.method.factory):
+        held = vars(built_optimizer(spec)).items()
+        # torch numbers hooks through the whole process.
+        parts += [spec.method.factory, [list(v.values()) if k.endswith("_hooks") else v for k, v in held]]
+    return fingerprint(parts, with_weights=False)
+
+
+@torch.no_grad()
+def _first_steps(spec: RunSpec, device: torch.device) -> list[float]:
+    trainer = trainer_for([spec], device)
+    stack, numbers = trainer.stack, []
+    for _ in range(_STEPS):
+        before = stack.weights.clone()
+        if not trainer.is_done:
+            trainer.advance()
+        numbers += [each.double().norm().item() for each in (before, stack.gradients, stack.weights - before)]
+    if isinstance(trainer, Trainer):
+        with trainer.updater.final_weights():
+            numbers.append(trainer.stack.score(trainer.data.batch(_STEPS))[0].item())
+    return numbers
+
+
+def short_loss(model: nn.Module, task: Task, train_length: int) -> float:
+    """By which a loaded model is recognised. On short inputs, rounding has no time to grow."""
+    with as_global(generator(0, Stream.MEASUREMENT), _CPU):
+        return float(evaluate(model, min(train_length, 8), task=task, examples=16)["loss"].iloc[0])
+
+
+@contextlib.contextmanager
+def _files_read() -> Iterator[set[str]]:
+    _watch_files()
+    paths: set[str] = set()
+    token = _opened.set(paths)
+    try:
+        yield paths
+    finally:
+        _opened.reset(token)
+
+
+@functools.cache
+def _watch_files() -> None:
+    def notice(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and (paths := _opened.get()) is not None:
+            path, _, flags = arguments
+            if not isinstance(path, int) and not flags & (os.O_WRONLY | os.O_CREAT):
+                paths.add(os.fsdecode(path))
+
+    sys.addaudithook(notice)
+
+
+def _digest_of_file(name: str) -> str | None:
+    path = Path(name)
+    if name.startswith(("/proc/", "/sys/")) or path.suffix in (".py", ".pyc") or not path.is_file():
+        return None
+    status = path.stat()
+    return _digest_of_version(path.resolve(), status.st_size, status.st_ctime_ns)
+
+
+@functools.cache
+def _digest_of_version(path: Path, size: int, changed: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
