@@ -33,9 +33,14 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}; {hint}")
 
 
-def whole_number(name: str, value: object, minimum: int = 1) -> int:
+def whole_number(name: str, value: object, minimum: int = 1, maximum: int | None = None) -> int:
+    """Also takes one that is written as a float, such as 1e3."""
+    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral) and value % 1 == 0:
+        value = round(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum}, got {value!r}")
+    if maximum is not None and int(value) > maximum:
+        raise InputError(f"{name} must be at most {maximum:,}, got {int(value):,}")
     return int(value)
 
 

@@ -5,13 +5,12 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field, field_validator
 from torch import nn
 
-from bgflab._checks import InputError
 from bgflab.models.transformer import Transformer
 from bgflab.runs.measurement import Measurement, Table
+from bgflab.tasks.base import require_few_tokens
+from bgflab.tasks.levels import pass_mark
 from bgflab.training.evaluation import evaluate
 from bgflab.training.spec import RunSpec
-
-_MOST_TOKENS = 10**8
 
 
 class AccuracyByLength(Measurement):
@@ -27,9 +26,7 @@ class AccuracyByLength(Measurement):
         return [value] if isinstance(value, int) else value
 
     def check(self, spec: RunSpec) -> None:
-        if self.examples * max(self.lengths) > _MOST_TOKENS:
-            size = f"{self.examples:,} examples of length {max(self.lengths):,}"
-            raise InputError(f"{size} are over the limit of {_MOST_TOKENS:,} tokens")
+        require_few_tokens(self.examples, max(self.lengths))
 
     def take(self, model: nn.Module, spec: RunSpec) -> Table:
         table = evaluate(model, self.lengths, task=spec.task, examples=self.examples, seed=spec.protocol.seed)
@@ -37,26 +34,29 @@ class AccuracyByLength(Measurement):
 
 
 _ALWAYS = (10, 20, 30, 40, 41, 50, 60, 80, 100)
-_IF_ABOVE_CHANCE = (150, 200, 300, 500, 700, 1000)
+_IF_ABOVE_GUESSING = (150, 200, 300, 500, 700, 1000)
 _WHILE_SOLVED = (2000, 5000, 10_000)
 _ENOUGH_ANSWERS, _FEWEST_EXAMPLES = 4096, 16
 
 
 class ExtremeLength(Measurement):
-    """Accuracy up to length 100, then to 1,000 if clearly above chance, then to 10,000 while it holds."""
+    """Accuracy up to length 100, then to 1,000 if clearly above the blind guess, then to 10,000 while it holds."""
 
     name: ClassVar[str] = "extreme_length"
     examples: int = Field(default=256, ge=1, le=10**6)
     margin: float = Field(default=0.1, ge=0, le=1)
-    """How far above chance a model must be at length 100."""
+    """How far above the blind guess a model must be at length 100."""
     solved: float = Field(default=0.9, ge=0, le=1)
 
     def take(self, model: nn.Module, spec: RunSpec) -> Table:
         rows = [self._row(model, spec, length) for length in _ALWAYS]
-        if rows[-1]["accuracy"] >= spec.task.chance + self.margin:
-            rows += [self._row(model, spec, length) for length in _IF_ABOVE_CHANCE]
+        blind = spec.task.blind_accuracy(_ALWAYS[-1])
+        if rows[-1]["accuracy"] >= min(blind + self.margin, pass_mark(blind)):
+            rows += [self._row(model, spec, length) for length in _IF_ABOVE_GUESSING]
             for length in _WHILE_SOLVED:
-                if rows[-1]["accuracy"] < self.solved:
+                if not rows[-1]["accuracy"] >= pass_mark(
+                    spec.task.blind_accuracy(rows[-1]["length"]), self.solved
+                ):
                     break
                 rows.append(self._row(model, spec, length))
         return {name: [row[name] for row in rows] for name in rows[0]}

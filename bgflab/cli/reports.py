@@ -50,6 +50,7 @@ def figures(
     matplotlib.use("agg")
     import matplotlib.pyplot as plt
 
+    from bgflab.plots.style import save
     from bgflab.reports.gallery import all_figures
     from bgflab.runs import StoreError
 
@@ -58,8 +59,7 @@ def figures(
         if isinstance(figure, StoreError):
             typer.echo(f"Skipped {name}: {figure}", err=True)
             continue
-        output.mkdir(parents=True, exist_ok=True)
-        figure.savefig(output / f"{name}.png", dpi=130 if name == "headline" else 100)
+        save(figure, output / f"{name}.png", dpi=130 if name == "headline" else 100)
         plt.close(figure)
         typer.echo(f"Saved {output / f'{name}.png'}")
         saved += 1

@@ -2,12 +2,16 @@
 
 import warnings
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from bgflab._checks import InputError, whole_number
 from bgflab.cli.arguments import CudaGraphs, Device, require_writable, settings_from
+
+if TYPE_CHECKING:
+    from bgflab.training import Run
+    from bgflab.training.spec import RunSpec
 
 
 def demo(
@@ -21,6 +25,7 @@ def demo(
     import torch
 
     from bgflab import tasks, train_many
+    from bgflab.plots.style import save
     from bgflab.studies import headline, quickstart
     from bgflab.training.devices import choose_device
 
@@ -41,12 +46,14 @@ def demo(
     )
     results, curves = headline.as_tables(train_many(**settings, device=chosen))
 
-    typer.echo(f"Accuracy at length 100 at the last step (chance is {task.chance:.0%}):")
+    typer.echo(
+        f"Accuracy at length 100 at the last step (ignoring the input scores {task.blind_accuracy(100):.0%}):"
+    )
     for name, solved in headline.success_counts(results)["solved_at_last_step"].items():
         scores = results["final_test_accuracy"][results["optimizer"] == name]
         shown = " ".join(f"{score:4.0%}" for score in scores)
         typer.echo(f"  {name:<5}{shown}   {solved} of {seeds} seeds at 90% or more")
-    headline.figure(results, curves, "laptop").savefig(output, dpi=150)
+    save(headline.figure(results, curves, "laptop"), output, dpi=150)
     typer.echo(f"\nSaved {output}")
 
 
@@ -56,7 +63,9 @@ def train(
     model: Annotated[
         str | None, typer.Option(help="A name or package.module:Name; rnn, but for sudoku.")
     ] = None,
-    optimizer: Annotated[str, typer.Option(help="A name or package.module:Name.")] = "bgf",
+    optimizer: Annotated[
+        str | None, typer.Option(help="A name or package.module:Name; bgf, but adam for sudoku.")
+    ] = None,
     history: Annotated[Path | None, typer.Option(help="Save the curves as this CSV file.")] = None,
     device: Device = "auto",
     cuda_graphs: CudaGraphs = False,
@@ -65,6 +74,7 @@ def train(
 
     Any setting of bgflab.train works as an option: --steps 4000 --hidden-size 64 --lr 1e-3 --seed 1.
     """
+    from bgflab.runs.files import write_bytes
     from bgflab.training.api import train_specs
     from bgflab.training.grid import describe
 
@@ -77,15 +87,20 @@ def train(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* diverged at step")
         (run,) = train_specs([spec], device, progress=True, cuda_graphs=cuda_graphs)
-    if history is not None:
-        run.history.to_csv(history, index=False)
     if run.diverged:
         typer.echo(f"{spec} diverged at step {run.diverged_at}; try a lower --lr", err=True)
-        raise typer.Exit(1)
+    else:
+        _show_scores(spec, run)
+    if history is not None:
+        write_bytes(history, run.history.to_csv(index=False).encode())
+    raise typer.Exit(int(run.diverged))
 
+
+def _show_scores(spec: "RunSpec", run: "Run") -> None:
     protocol = spec.protocol
     trained, tested = spec.score_names
-    typer.echo(f"{spec}: {protocol.steps:,} steps in {run.wall_time:.1f} s; chance is {spec.task.chance:.3f}")
+    guess = f"ignoring the input scores {spec.task.blind_accuracy(protocol.test_length):.3f} on the test"
+    typer.echo(f"{spec}: {protocol.steps:,} steps in {run.wall_time:.1f} s; {guess}")
     for label, value in {
         f"{trained}, last step": f"{run.final_train_accuracy:.3f}",
         f"{tested}, last step": f"{run.final_test_accuracy:.3f}",

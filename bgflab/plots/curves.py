@@ -8,7 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import StrMethodFormatter
 
-from bgflab.plots.style import GUIDE, accuracy_panels, add_legend, looks
+from bgflab.plots.style import GUIDE, accuracy_axis, accuracy_panels, add_legend, looks
+from bgflab.tasks import Task
+from bgflab.tasks.levels import blind, train_blind
 
 
 def _draw_runs(axes: Axes, table: pd.DataFrame, x: str, y: str) -> None:
@@ -21,13 +23,16 @@ def _draw_runs(axes: Axes, table: pd.DataFrame, x: str, y: str) -> None:
 
 
 def train_and_test_curves(
-    histories: Sequence[pd.DataFrame], chance: float, title: str, headings: tuple[str, str]
+    histories: Sequence[pd.DataFrame], blinds: Sequence[float], title: str, headings: tuple[str, str]
 ) -> Figure:
-    """A row of two panels for each history."""
-    figure, panels = accuracy_panels(2, chance, title, rows=len(histories))
-    contents = itertools.product(histories, zip(("train_accuracy", "test_accuracy"), headings, strict=True))
-    for axes, (history, (column, heading)) in zip(panels, contents, strict=True):
+    """A row of two panels for each history. `blinds` and `headings` are for training and for the test."""
+    figure, panels = accuracy_panels(2, min(blinds), title, rows=len(histories))
+    columns = zip(("train_accuracy", "test_accuracy"), blinds, headings, strict=True)
+    for axes, (history, (column, level, heading)) in zip(
+        panels, itertools.product(histories, columns), strict=True
+    ):
         _draw_runs(axes, history, "step", column)
+        accuracy_axis(axes, level)
         axes.set(title=heading, xlabel="training step", xlim=(0, None))
     add_legend(figure, looks(histories[0]["optimizer"]))
     return figure
@@ -38,17 +43,25 @@ def length_headings(train_length: int, test_length: int) -> tuple[str, str]:
 
 
 def learning_curves(
-    history: pd.DataFrame, *, chance: float, title: str = "", train_length: int = 40, test_length: int = 100
+    history: pd.DataFrame,
+    *,
+    task: str | Task,
+    title: str = "",
+    train_length: int = 40,
+    test_length: int = 100,
 ) -> Figure:
     """`history` holds the rows of several runs' histories, with columns `optimizer` and `seed` added."""
-    return train_and_test_curves([history], chance, title, length_headings(train_length, test_length))
+    blinds = train_blind(task, train_length), blind(task, test_length)
+    return train_and_test_curves([history], blinds, title, length_headings(train_length, test_length))
 
 
 def accuracy_by_length(
-    table: pd.DataFrame, *, chance: float, title: str = "", train_length: int = 40
+    table: pd.DataFrame, *, task: str | Task, title: str = "", train_length: int = 40
 ) -> Figure:
     """`table` holds the rows of several results of `evaluate`, with columns `optimizer` and `seed` added."""
-    figure, (axes,) = accuracy_panels(1, chance, title)
+    levels = pd.Series({length: blind(task, length) for length in sorted(set(table["length"]))})
+    figure, (axes,) = accuracy_panels(1, levels.min(), title)
+    accuracy_axis(axes, levels)
     axes.set(xscale="log", xlabel="input length")
     _draw_runs(axes, table, "length", "accuracy")
     axes.margins(x=0)

@@ -58,8 +58,8 @@ def seeds_by_task(table: pd.DataFrame, title: str) -> Figure:
             part = table[(table["model"] == model) & (table["optimizer"] == optimizer)]
             x = part["task"].map(places) + side + 0.09 * (part["seed"] - part["seed"].mean())
             _scatter(axes, x, part["accuracy"], part["fitted"], colour, s=16)
-        chances = [tasks.get(name).chance for name in places]
-        axes.hlines(chances, middles - 0.45, middles + 0.45, color=GUIDE, linestyle=":", linewidth=1.2)
+        blinds = table.groupby("task")["blind"].first().reindex(list(places))
+        axes.hlines(blinds, middles - 0.45, middles + 0.45, color=GUIDE, linestyle=":", linewidth=1.2)
         for middle in middles[::2]:
             axes.axvspan(middle - 0.5, middle + 0.5, color=GUIDE, alpha=0.06, linewidth=0)
         axes.set_xticks(middles, map(task_label, places), fontsize=8)
@@ -82,12 +82,12 @@ def seed_strips(table: pd.DataFrame, published: pd.DataFrame, columns: int, titl
         theirs = published[published["panel"] == heading]
         middles = theirs["variant"].map(places).to_numpy(float)
         axes.hlines(theirs["accuracy"], middles - 0.4, middles + 0.4, color=GUIDE, linewidth=1.2, zorder=0.9)
-        accuracy_axis(axes, part["chance"].iloc[0])
+        accuracy_axis(axes, part["blind"].iloc[0])
         axes.set_xticks(range(len(places)), places, rotation=50, ha="right", rotation_mode="anchor")
         axes.set_title(str(heading), fontsize=9.5)
         # Labels above an empty place hang into it, and need no room of their own.
         plt.setp(axes.get_xticklabels(), in_layout=panels.index(axes) >= last_row)
-    panels[0].set(xlim=(-0.6, len(places) - 0.4), ylim=(table["chance"].min() - 0.1, 1.05))
+    panels[0].set(xlim=(-0.6, len(places) - 0.4), ylim=(table["blind"].min() - 0.1, 1.05))
     keys = [
         _key("one seed, last step"),
         _hollow_key(),

@@ -50,13 +50,13 @@ def length_grid(table: pd.DataFrame, title: str, columns: int) -> Figure:
         axes.set_xscale("log")
         # Wider lines below keep Adam visible where both are at 100%.
         _draw_runs(axes, part, methods, "length", "accuracy", widen_adam=True)
-        accuracy_axis(axes, part["chance"].iloc[0])
+        accuracy_axis(axes, part.groupby("length")["blind"].first())
         axes.axvspan(
             table["length"].min(), part["train_length"].iloc[0], color=GUIDE, alpha=0.12, linewidth=0
         )
         axes.set_title(as_text(textwrap.fill(str(heading), 28)), fontsize=9.5)
         axes.set_xlim(table["length"].min(), table["length"].max())
-        axes.set_ylim(min(table["chance"].min(), table["accuracy"].min()) - 0.04, 1.04)
+        axes.set_ylim(min(table["blind"].min(), table["accuracy"].min()) - 0.04, 1.04)
         axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.tick_params(labelbottom=True)
@@ -80,7 +80,7 @@ def curve_grid(table: pd.DataFrame, title: str) -> Figure:
         headings = length_headings(first["train_length"], first["test_length"])
         for axes, column, heading in zip((left, right), ("train", "test"), headings, strict=True):
             _draw_runs(axes, part, methods, "step", f"{column}_accuracy", widen_adam=True)
-            accuracy_axis(axes, first["chance"])
+            accuracy_axis(axes, first["train_blind" if column == "train" else "blind"])
             axes.set_title(as_text(f"{name}\n{heading}"), fontsize=9.5)
     for axes in grid[-2:]:
         axes.set_xlabel("training step", fontsize=9)
@@ -101,7 +101,7 @@ def slice_grid(table: pd.DataFrame, title: str) -> Figure:
         part = table[table["model"] == model]
         _draw_runs(above, part, methods, "distance", "train_loss")
         _draw_runs(below, part, methods, "distance", "test_accuracy")
-        accuracy_axis(below, part["chance"].iloc[0])
+        accuracy_axis(below, part["blind"].iloc[0])
         above.set(title=MODELS[model], ylim=(-0.03, 1.5))
         below.set_xlabel("distance, relative to the weights")
     grid[0, 0].set_ylabel("training loss")

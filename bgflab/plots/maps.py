@@ -13,7 +13,9 @@ from matplotlib.patches import Patch, Rectangle
 
 from bgflab import tasks
 from bgflab.plots.style import LEVELS, METHODS, MODELS, cell_label, task_label
+from bgflab.tasks.levels import blind
 
+_TEST_LENGTH = 100
 _OPTIMIZERS = ("adam", "bgf")
 _HATCH = {"hatch": "////", "edgecolor": "#BBBBBB", "linewidth": 0, "fill": False}
 
@@ -58,8 +60,8 @@ def optimizer_maps(panels: Mapping[str, pd.DataFrame], optimizers: Sequence[str]
 
 def _add_keys(figure: Figure, image: AxesImage) -> None:
     bar = figure.colorbar(image, ax=figure.axes, shrink=0.35, aspect=18, pad=0.01)
-    bar.set_ticks([0, 1], labels=["chance", "100%"])
-    unfitted = Patch(label="unfitted: no seed reached 90% on the training lengths", **_HATCH)  # type: ignore[arg-type]
+    bar.set_ticks([0, 1], labels=["blind guess", "100%"])
+    unfitted = Patch(label="unfitted: no seed learned the training lengths", **_HATCH)  # type: ignore[arg-type]
     figure.legend(handles=[unfitted], loc="outside lower center", frameon=False)
 
 
@@ -71,8 +73,8 @@ def _paint(axes: Axes, table: pd.DataFrame, places: Sequence[Sequence[tuple[str,
     for row, column in np.ndindex(shades.shape):
         if (place := places[row][column]) not in accuracy:
             continue
-        value, chance = accuracy[place], tasks.get(place[1]).chance
-        shades[row, column] = shade = (value - chance) / (1 - chance)
+        value, guess = accuracy[place], blind(place[1], _TEST_LENGTH)
+        shades[row, column] = shade = (value - guess) / (1 - guess)
         colour = "white" if shade > 0.6 else "black"
         axes.text(column, row, f"{100 * value:.0f}", ha="center", va="center", fontsize=8, color=colour)
         if not fitted[place]:

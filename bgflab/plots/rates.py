@@ -74,10 +74,10 @@ def _cell_grid(
 
 
 def accuracy_by_rate(table: pd.DataFrame, rates: Sequence[float], title: str) -> Figure:
-    """A row per run, with its `panel`, `accuracy`, `chance`, and whether its cell is `learnable`."""
+    """A row per run, with its `panel`, `accuracy`, `blind`, and whether its cell is `learnable`."""
     figure, panels = _cell_grid(table, "accuracy", rates, title)
-    for axes, chance in zip(panels, table.groupby("panel", sort=False)["chance"].first(), strict=True):
-        accuracy_axis(axes, chance)
+    for axes, blind in zip(panels, table.groupby("panel", sort=False)["blind"].first(), strict=True):
+        accuracy_axis(axes, blind)
         axes.set_ylim(0.1, 1.05)
     unfitted = Line2D([], [], color=GUIDE, linestyle="--", label="unfitted even at P = 0")
     add_legend(figure, looks(table["optimizer"]), [unfitted])

@@ -72,22 +72,22 @@ def _step_axes(axes: Axes, last_step: int) -> None:
     tidy(axes)
 
 
-def _draw_accuracies(axes: Axes, run: RecordedRun, chance: float) -> None:
+def _draw_accuracies(axes: Axes, run: RecordedRun, blind: float) -> None:
     curves = run.history.set_index("step")
     for column, (_, colour) in _CURVES.items():
         axes.plot(smoothed(curves[column]), color=colour, linewidth=1.2)
-    accuracy_axis(axes, chance)
-    axes.set_ylim(max(0, chance - 0.1), 1.03)
+    accuracy_axis(axes, blind)
+    axes.set_ylim(max(0, blind - 0.1), 1.03)
     _step_axes(axes, curves.index[-1])
 
 
-def phases_and_spectra(run: RecordedRun, chance: float, title: str) -> Figure:
+def phases_and_spectra(run: RecordedRun, blind: float, title: str) -> Figure:
     """The run's curves with its two windows, and below them each tensor's spectrum in those windows."""
     figure = plt.figure(figsize=(11.5, 6), layout="constrained")
     figure.suptitle(title, fontsize="medium")
     rows = figure.add_gridspec(2, 1)
     curves = figure.add_subplot(rows[0])
-    _draw_accuracies(curves, run, chance)
+    _draw_accuracies(curves, run, blind)
     curves.set(xlabel="training step", ylabel="accuracy")
     panels = rows[1].subgridspec(1, len(run.tensors)).subplots(sharey=True, squeeze=False)[0]
     names = ("before the fit", "after the fit") if run.is_divided_by_fit else ("first steps", "last steps")
@@ -99,11 +99,11 @@ def phases_and_spectra(run: RecordedRun, chance: float, title: str) -> Figure:
             panels[run.tensors.index(str(tensor))].plot(line["frequency"], line["power"], color=colour)
         keys.append(Patch(color=colour, label=name))
     _spectrum_panels(list(panels), run.tensors, 0.8 / run.segment)
-    _legend(figure, [*keys, _line("chance; white noise", GUIDE, ":")])
+    _legend(figure, [*keys, _line("blind guess at the test; white noise", GUIDE, ":")])
     return figure
 
 
-def low_power_by_step(runs: Mapping[tuple[str, int], RecordedRun], chance: float, title: str) -> Figure:
+def low_power_by_step(runs: Mapping[tuple[str, int], RecordedRun], blind: float, title: str) -> Figure:
     """A column per optimizer and seed: accuracy above, and power in the low band below."""
     figure, grid = plt.subplots(
         2, len(runs), figsize=(11.5, 4.6), sharex=True, sharey="row", squeeze=False, layout="constrained"
@@ -111,7 +111,7 @@ def low_power_by_step(runs: Mapping[tuple[str, int], RecordedRun], chance: float
     figure.suptitle(title, fontsize="medium")
     for (above, below), ((optimizer, seed), run) in zip(grid.T, runs.items(), strict=True):
         label, colour = METHODS[optimizer]
-        _draw_accuracies(above, run, chance)
+        _draw_accuracies(above, run, blind)
         above.set_title(f"{label}, seed {seed}", fontsize=9.5)
         power = run.low_power()
         below.plot(power.index + run.segment / 2, power, color=colour, marker=".")
@@ -121,7 +121,13 @@ def low_power_by_step(runs: Mapping[tuple[str, int], RecordedRun], chance: float
         tidy(below)
     grid[0, 0].set_ylabel("accuracy")
     grid[1, 0].set(ylabel="power in the low band", ylim=(0, None))
-    _legend(figure, [*(_line(*look) for look in _CURVES.values()), _line("chance; white noise", GUIDE, ":")])
+    _legend(
+        figure,
+        [
+            *(_line(*look) for look in _CURVES.values()),
+            _line("blind guess at the test; white noise", GUIDE, ":"),
+        ],
+    )
     return figure
 
 

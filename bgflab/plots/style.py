@@ -1,15 +1,19 @@
 """The one look that all figures share."""
 
+import io
 import itertools
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import matplotlib.pyplot as plt
+import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
+from bgflab.runs.files import write_bytes
 from bgflab.tasks import ABBREVIATIONS
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
@@ -66,18 +70,19 @@ def tidy(axes: Axes) -> None:
     axes.grid(axis="y", alpha=0.25)
 
 
-def accuracy_axis(axes: Axes, chance: float) -> None:
-    axes.axhline(chance, color=GUIDE, linestyle=":", linewidth=1.2, zorder=3)
+def accuracy_axis(axes: Axes, level: "float | pd.Series[float]") -> None:
+    """`level` is drawn dotted. A series has one for each x."""
+    draw = axes.plot if isinstance(level, pd.Series) else axes.axhline
+    draw(level, color=GUIDE, linestyle=":", linewidth=1.2, zorder=3)  # type: ignore[arg-type]
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 
-def accuracy_panels(columns: int, chance: float, title: str, rows: int = 1) -> tuple[Figure, list[Axes]]:
+def accuracy_panels(columns: int, lowest: float, title: str, rows: int = 1) -> tuple[Figure, list[Axes]]:
     size = (5 + 2.4 * columns, 0.7 + 3 * rows)
     figure, grid = plt.subplots(rows, columns, figsize=size, sharey=True, squeeze=False, layout="constrained")
     figure.suptitle(as_text(title), fontsize="medium")
     for axes in grid.flat:
-        accuracy_axis(axes, chance)
-        axes.set_ylim(max(0, chance - 0.15), 1.02)
+        axes.set_ylim(max(0, lowest - 0.15), 1.02)
         tidy(axes)
     for axes in grid[:, 0]:
         axes.set_ylabel("accuracy")
@@ -103,7 +108,16 @@ def panel_grid(
     return figure, panels[:count]
 
 
-def add_legend(figure: Figure, methods: Looks, others: Sequence[Artist] = (), guide: str = "chance") -> None:
+def add_legend(
+    figure: Figure, methods: Looks, others: Sequence[Artist] = (), guide: str = "blind guess"
+) -> None:
     lines = [Line2D([], [], color=colour, linewidth=2, label=label) for label, colour in methods.values()]
     handles = [*lines, Line2D([], [], color=GUIDE, linestyle=":", label=guide), *others]
     figure.legend(handles=handles, loc="outside lower center", ncols=min(len(handles), 5), frameon=False)
+
+
+def save(figure: Figure, path: Path, dpi: int) -> None:
+    """A write that fails leaves the old file."""
+    drawn = io.BytesIO()
+    figure.savefig(drawn, format=path.suffix[1:].lower(), dpi=dpi)
+    write_bytes(path, drawn.getvalue())

@@ -47,7 +47,7 @@ def scores_by_rate(table: pd.DataFrame, title: str) -> Figure:
                 solved = runs.groupby("lr")["solved"].mean()
                 axes.plot(solved.index * shift, solved, style, color=colour, marker="s", ms=4, mfc=face)
                 axes.scatter(runs["lr"] * shift, runs["accuracy"], 8, GUIDE, alpha=0.6, linewidths=0)
-            accuracy_axis(axes, part["chance"].iloc[0])
+            accuracy_axis(axes, part["blind"].iloc[0])
             axes.tick_params(labelbottom=axes is column[-1])
         column[-1].set_xlabel("learning rate", fontsize=9)
     for axes, (label, _) in zip(columns[0][0], methods.values(), strict=True):
@@ -71,7 +71,7 @@ def scores_by_setting(tables: Mapping[str, pd.DataFrame], title: str) -> Figure:
             axes.plot(solved, color=colour, marker="s", ms=4)
             spread = 1.025 ** (runs["seed"] - runs["seed"].mean())
             axes.scatter(runs["value"] * spread, runs["accuracy"], 8, GUIDE, alpha=0.6, linewidths=0)
-            accuracy_axis(axes, runs["chance"].iloc[0])
+            accuracy_axis(axes, runs["blind"].iloc[0])
             axes.set_xticks(solved.index, [f"{value:g}" for value in solved.index])
             axes.set_xlabel(str(setting), fontsize=9)
     add_legend(figure, {}, [Line2D([], [], color=colour, marker="s", label="seeds at 90%"), _seed_key()])

@@ -31,8 +31,8 @@ from bgflab.reports.speed import head_starts, spreads
 from bgflab.reports.verdicts import Verdicts
 from bgflab.studies import headline, main_benchmark
 from bgflab.studies.cells import TRANSFORMERS
-from bgflab.studies.selection import SOLVED
-from bgflab.studies.stored import FITTED, StoredRuns
+from bgflab.studies.stored import StoredRuns
+from bgflab.tasks.levels import pass_mark, train_blind
 
 
 def _family(model: str) -> str:
@@ -54,7 +54,9 @@ class MainBenchmark(Report):
             for name, column in (("table1_best_test_accuracy", BEST), ("tableA10_train_accuracy", TRAIN))
         )
         table = test.merge(train)
-        return table.assign(fitted=table[TRAIN] >= FITTED)
+        return table.assign(
+            fitted=table[TRAIN] >= pass_mark(table["task"].apply(train_blind, train_length=40))
+        )
 
     @property
     def _views(self) -> dict[str, View]:
@@ -113,7 +115,7 @@ class MainBenchmark(Report):
     def solved_table(self) -> pd.DataFrame:
         """Per model, how many runs are at 90% on the test length."""
         table = self._runs.table
-        flags = {"last step": table["solved"], "best step": table[BEST] >= SOLVED}
+        flags = {"last step": table["solved"], "best step": table[BEST] >= pass_mark(table["blind"])}
         counts = {
             rule: each.groupby([table["model"], table["optimizer"]]).sum().unstack()
             for rule, each in flags.items()
@@ -168,7 +170,10 @@ class MainBenchmark(Report):
         curves = self._paper_size.labelled(self._paper_size.history, "optimizer", "steps")
         headings = length_headings(first["train_length"], first["test_length"])
         return train_and_test_curves(
-            [part for _, part in curves.groupby("steps")], first["chance"], title, headings
+            [part for _, part in curves.groupby("steps")],
+            (first["train_blind"], first["blind"]),
+            title,
+            headings,
         )
 
     def paper_size_table(self) -> pd.DataFrame:

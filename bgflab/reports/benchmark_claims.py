@@ -6,7 +6,7 @@ from bgflab.analysis.statistics import mean_of, share_of
 from bgflab.reports.cells import BEST, CELL, LAST, TRAIN, gains, in_fitted_cells, side_by_side, wins_among
 from bgflab.reports.speed import head_starts, spreads
 from bgflab.reports.verdicts import Claim, counted
-from bgflab.studies.selection import SOLVED
+from bgflab.tasks.levels import PASS_MARK
 
 _NEARLY_PERFECT = 0.95
 
@@ -82,7 +82,7 @@ def speed_claims(table: pd.DataFrame, paper: pd.DataFrame) -> list[Claim]:
 
 def rnn_claims(table: pd.DataFrame, published: pd.DataFrame) -> list[Claim]:
     paper = side_by_side(published, BEST).loc["missing_duplicate"].loc["rnn"]
-    reached = (table[BEST] >= SOLVED).groupby(table["optimizer"])
+    reached = (table[BEST] >= PASS_MARK).groupby(table["optimizer"])
     bgf, adam = share_of(reached.get_group("bgf")), share_of(~reached.get_group("adam"))
     within = f"seeds within {table['steps'].max():,} steps"
     return [

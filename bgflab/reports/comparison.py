@@ -26,7 +26,7 @@ from bgflab.runs.workers import Placement
 from bgflab.studies import main_benchmark
 from bgflab.studies.api import carry_out
 from bgflab.studies.matching import Entrant, matched
-from bgflab.studies.stored import judged, measured
+from bgflab.studies.stored import judged, measured, with_blind_by_length
 from bgflab.studies.tuning import TUNED, equally_tuned
 from bgflab.training.spec import RunSpec
 
@@ -51,6 +51,7 @@ def _scores(runs: pd.DataFrame, reference: pd.DataFrame | None) -> dict[str, Any
         "tuning": runs["tuning"].iloc[0],
         "seeds": len(runs),
         **{name: int(runs[name].sum()) for name in ("diverged", "fitted", "solved")},
+        "blind": runs["blind"].iloc[0],
         "accuracy": accuracy.value,
         "accuracy_low": max(accuracy.low, 0),
         "accuracy_high": min(accuracy.high, 1),
@@ -85,7 +86,10 @@ class Comparison:
 
     def learning_curves(self) -> Figure:
         """Training and test accuracy, with a line for each run."""
-        return curve_grid(self._to_draw(self._history), f"At {self._scale} scale, one line per seed.")
+        return curve_grid(
+            self._to_draw(self._history, "blind", "train_blind"),
+            f"At {self._scale} scale, one line per seed.",
+        )
 
     def accuracy_by_length(self) -> Figure:
         """Of the last step's models, with a line for each run that did not diverge."""
@@ -100,8 +104,8 @@ class Comparison:
         """The table as it is shown, in a `tabular`, which also goes to `path` if there is one."""
         return _written(as_latex(self._shown()) + f"% {self._caption()}\n", path)
 
-    def _to_draw(self, rows: pd.DataFrame) -> pd.DataFrame:
-        runs = self.runs[["run_id", "fitted", "chance", "train_length", "test_length"]]
+    def _to_draw(self, rows: pd.DataFrame, *columns: str) -> pd.DataFrame:
+        runs = self.runs[["run_id", "fitted", "train_length", "test_length", *columns]]
         panels = self.runs[self._cell].agg(", ".join, axis=1)
         table = runs.assign(panel=panels, optimizer=self.runs[self._method], line=range(len(runs))).merge(
             rows
@@ -115,6 +119,7 @@ class Comparison:
                 **{part: row[part] for part in _PARTS},
                 "rate": f"{row['lr']:g} ({row['tuning']})",
                 **{name: f"{row[name]} of {row['seeds']}" for name in ("diverged", "fitted", "solved")},
+                "blind, %": _in_percent(row["blind"]),
                 "last step, %": _in_percent(row["accuracy"], row["accuracy_low"], row["accuracy_high"]),
                 "best step, %": _in_percent(row["best_accuracy"]),
                 "gain, points": _in_percent(row["gain"], row["gain_low"], row["gain_high"], "+"),
@@ -147,7 +152,7 @@ def _written(text: str, path: StorePath | None) -> str:
 def _named_runs(entrants: Sequence[Entrant], run_ids: Iterable[str]) -> pd.DataFrame:
     """In the order in which the methods were given."""
     table = pd.DataFrame(
-        {"run_id": key, **names, "seed": spec.protocol.seed, "tuning": tuning, "chance": spec.task.chance}
+        {"run_id": key, **names, "seed": spec.protocol.seed, "tuning": tuning}
         for key, (spec, names, tuning, _) in zip(run_ids, entrants, strict=True)
     ).drop_duplicates()
     for _, row in table[table.duplicated([*_PARTS, "seed"])].iterrows():
@@ -228,9 +233,9 @@ def compare(
 ) -> Comparison:
     """Like `sweep`, but with the main benchmark's seeds, steps, sizes and rates at `scale` as defaults.
 
-    Each optimizer is held against the first; or each model, if there is only one optimizer. Where only some of
-    them have a tuned rate, all choose one in the same pilot. A setting applies to every method that takes it; for one alone,
-    pass a pair such as `("adam", {"lr": 1e-3})`. A dict in place of a list gives the methods labels.
+    Each optimizer is held against the first; or each model, if there is only one optimizer. Where only some
+    have a tuned rate, all choose one in the same pilot. A setting applies to every method that takes it; for
+    one alone, pass a pair such as `("adam", {"lr": 1e-3})`. A dict in place of a list gives them labels.
 
     Runs that the store `baselines` has are read from there, and the others are trained into `store`.
     `lengths` are those to score the final models at. Baselines that were not scored so are trained again.
@@ -258,8 +263,15 @@ def compare(
         curves.append(load_history(source, run_ids))
         if not records[-1]["diverged"].all():
             scores.append(measured(source, by_length, run_ids))
+    by_id = {key: each.spec for key, each in zip(all_ids, entrants, strict=True)}
     history = pd.concat(curves, ignore_index=True)
-    runs = judged(names.merge(pd.concat(records), on="run_id", suffixes=("", "_setting")), history)
+    runs = judged(names.merge(pd.concat(records), on="run_id", suffixes=("", "_setting")), history, by_id)
     runs = runs.drop(columns=[f"{name}_setting" for name in (*_PARTS, "seed")])
     no_scores = pd.DataFrame(columns=["run_id", "length", "accuracy"])
-    return Comparison(runs, history, pd.concat(scores or [no_scores]), benchmark.scale, grid.compared)
+    return Comparison(
+        runs,
+        history,
+        with_blind_by_length(pd.concat(scores or [no_scores]), by_id),
+        benchmark.scale,
+        grid.compared,
+    )

@@ -6,7 +6,7 @@ from bgflab.analysis.statistics import mean_of, share_of
 from bgflab.plots.style import METHODS
 from bgflab.reports.cells import BEST, gains, three_views
 from bgflab.reports.verdicts import Claim, counted
-from bgflab.studies.selection import SOLVED
+from bgflab.tasks.levels import PASS_MARK
 
 RIVALS = {"adam": "Table 1", "sam": "Tables 2, A11", "swad": "Tables 2, A11", "lpf_sgd": "Tables 2, A11"}
 RIVALS |= {"add": "Table A8", "adamw": "Table A9"}
@@ -59,7 +59,7 @@ def momentum_claims(table: pd.DataFrame, paper: pd.DataFrame) -> list[Claim]:
         ("bgf_ema", True, "BGF with an EMA mostly solves it"),
     ):
         theirs, ours = (
-            (each[BEST][each["optimizer"] == optimizer] >= SOLVED) == solves for each in (paper, table)
+            (each[BEST][each["optimizer"] == optimizer] >= PASS_MARK) == solves for each in (paper, table)
         )
         share, published = share_of(ours), f"In {theirs.sum()} of {len(theirs)} cells (Table 3)"
         claims.append(Claim(text, published, counted(share, "runs"), share, null=0.5, claimed=theirs.mean()))

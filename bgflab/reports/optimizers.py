@@ -24,8 +24,8 @@ from bgflab.reports.cells import (
 from bgflab.reports.optimizer_claims import RIVALS, duel, leads, momentum_claims, rival_claims
 from bgflab.reports.verdicts import Verdicts
 from bgflab.studies import optimizer_comparisons
-from bgflab.studies.selection import SOLVED
-from bgflab.studies.stored import FITTED, StoredRuns
+from bgflab.studies.stored import StoredRuns
+from bgflab.tasks.levels import pass_mark, train_blind
 
 _OPTIMIZERS = ["adam", "bgf", "add", "sam", "swad", "lpf_sgd", "adamw", "bgf_decay"]
 _USUAL_MOMENTUM = 0.9
@@ -74,7 +74,9 @@ class OptimizerComparisons(Report):
         decayed = melted(self._paper("tableA9_adamw").rename(columns={"bgf": "bgf_decay"}), BEST)
         ours = self._table[[*CELL, "optimizer"]].drop_duplicates()
         table = pd.concat([main, others, decayed]).merge(ours)
-        return table.assign(fitted=table[TRAIN].fillna(1) >= FITTED)
+        return table.assign(
+            fitted=table[TRAIN].fillna(1) >= pass_mark(table["task"].apply(train_blind, train_length=40))
+        )
 
     @property
     def _views(self) -> dict[str, View]:
@@ -171,7 +173,7 @@ class OptimizerComparisons(Report):
     def momentum_table(self) -> pd.DataFrame:
         """How many seeds are at 90% on the test length of Missing Duplicate."""
         table = self._momenta
-        flags = {"best step": table[BEST] >= SOLVED, "last step": table["solved"]}
+        flags = {"best step": table[BEST] >= pass_mark(table["blind"]), "last step": table["solved"]}
         counts = {
             rule: table.assign(count=each).pivot_table(
                 "count", "panel", "variant", "sum", sort=False, margins=True

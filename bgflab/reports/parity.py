@@ -18,8 +18,8 @@ from bgflab.reports.base import Report
 from bgflab.reports.cells import LAST, TRAIN, gains, in_paper_order
 from bgflab.reports.verdicts import Claim, Verdicts, counted
 from bgflab.studies.parity_shortcut import STUDY, WITH_SHORTCUT, WITHOUT
-from bgflab.studies.selection import SOLVED
 from bgflab.studies.stored import StoredRuns
+from bgflab.tasks.levels import PASS_MARK
 from bgflab.tasks.strings import HIDDEN
 
 _STRINGS = 500
@@ -90,7 +90,16 @@ class ParityShortcut(Report):
         return automaton_figure(automaton, symbols, hidden.numpy(), states.numpy(), title)
 
     def doubled_word_plot(self) -> Figure:
-        columns = ["run_id", "model", "optimizer", "chance", "fitted", "train_length", "test_length"]
+        columns = [
+            "run_id",
+            "model",
+            "optimizer",
+            "blind",
+            "train_blind",
+            "fitted",
+            "train_length",
+            "test_length",
+        ]
         curves = self._on(WITHOUT)[columns].merge(self._runs.history)
         title = f"Doubled Word at {self._scale} scale, one line per seed"
         return curve_grid(curves.assign(panel=curves["model"].map(MODELS)), title)
@@ -110,7 +119,7 @@ class ParityShortcut(Report):
 
     def verdicts(self) -> Verdicts:
         solvers = self._answers.query("model == 'rnn' and solved")
-        looks_up = share_of(solvers["as the twin"] >= SOLVED)
+        looks_up = share_of(solvers["as the twin"] >= PASS_MARK)
         table = self._on(WITHOUT)
         solves = share_of(table.query("optimizer == 'bgf'")["solved"])
         gain = mean_of(100 * gains(table, LAST, ["model", "seed"]).groupby("seed").mean())

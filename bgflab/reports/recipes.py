@@ -14,8 +14,9 @@ from bgflab.reports.cells import CELL, LAST, TRAIN, in_paper_order
 from bgflab.reports.verdicts import Claim, Verdicts, observed
 from bgflab.studies.best_recipes import ADDED, STUDY
 from bgflab.studies.cells import FIRST_FRESH_SEED, TRANSFORMERS
-from bgflab.studies.selection import SOLVED, winners
+from bgflab.studies.selection import winners
 from bgflab.studies.stored import StoredRuns
+from bgflab.tasks.levels import pass_mark
 
 
 def _is_added(settings: dict[str, Any]) -> bool:
@@ -62,7 +63,11 @@ class BestRecipes(Report):
     def _best(self) -> pd.DataFrame:
         fresh = self._runs.trials.query(f"seed >= {FIRST_FRESH_SEED}").groupby("task")
         results = fresh.agg(
-            fit=(TRAIN, "mean"), fresh=(LAST, "mean"), passes=("solved", "sum"), seeds=("seed", "size")
+            blind=("blind", "first"),
+            fit=(TRAIN, "mean"),
+            fresh=(LAST, "mean"),
+            passes=("solved", "sum"),
+            seeds=("seed", "size"),
         )
         paper = (
             self._paper("table1_best_test_accuracy").groupby("task")[["adam", "add", "bgf"]].max().max(axis=1)
@@ -75,7 +80,13 @@ class BestRecipes(Report):
     def recipe_table(self) -> pd.DataFrame:
         """In percent. Ours are means at the last step, and the paper's is its best cell of Table 1."""
         best = self._best
-        shares = {"in the search": "accuracy", "trained": "fit", "fresh": "fresh", "the paper": "paper"}
+        shares = {
+            "in the search": "accuracy",
+            "trained": "fit",
+            "fresh": "fresh",
+            "the paper": "paper",
+            "blind": "blind",
+        }
         table = pd.DataFrame(
             {
                 "model": best["settings"].map(_model_name),
@@ -84,16 +95,16 @@ class BestRecipes(Report):
                 **{name: (100 * best[column]).round().astype(int) for name, column in shares.items()},
             }
         )
-        table.insert(6, "fresh at 90%", best["passes"].astype(str) + " of " + best["seeds"].astype(str))
+        table.insert(6, "fresh solved", best["passes"].astype(str) + " of " + best["seeds"].astype(str))
         return table.rename_axis("")
 
     def verdicts(self) -> Verdicts:
-        ours, theirs = ((self._best[column] >= SOLVED).sum() for column in ("fresh", "paper"))
+        ours, theirs = (
+            (self._best[column] >= pass_mark(self._best["blind"])).sum() for column in ("fresh", "paper")
+        )
         published, found = (f"{count} of {len(self._best)} tasks" for count in (theirs, ours))
         claims = [
-            observed(
-                "Some recipe averages 90% on as many tasks as in Table 1", published, found, ours >= theirs
-            )
+            observed("Some recipe solves as many tasks as in Table 1", published, found, ours >= theirs)
         ]
         is_transformer = self._additions["model"].isin(TRANSFORMERS)
         for text, cells in (

@@ -96,7 +96,7 @@ class Sharpness(Report):
             protocol = (run["train_length"], run["test_length"], run["seed"])
             points = loss_slice(model, tasks.get(_SLICED_TASK), _DISTANCES, *protocol)
             parts.append(points.assign(run_id=run["run_id"]))
-        return self._runs.labelled(pd.concat(parts), "model", "optimizer", "chance")
+        return self._runs.labelled(pd.concat(parts), "model", "optimizer", "blind")
 
     def slice_plot(self) -> Figure:
         """Computed now, from the stored weights of the runs on Missing Duplicate."""

@@ -105,14 +105,14 @@ class TrainTestSplitting(Report):
             for part in _SINGLE_RUNS
         }
 
-    def _chance(self, part: str) -> float:
-        return float(self._parts[part].table["chance"].iloc[0])
+    def _blinds(self, part: str) -> list[float]:
+        return list(self._parts[part].table[["train_blind", "blind"]].iloc[0])
 
     def _single_plot(self, part: str, note: str = "") -> Figure:
         first = self._parts[part].table.iloc[0]
         sizes = f"{METHODS[first['optimizer']][0]}, width {first['hidden_size']}, {self._scale} scale"
         title = f"{_SINGLE_RUNS[part]}{note} ({sizes})"
-        return phases_and_spectra(self._single[part], self._chance(part), title)
+        return phases_and_spectra(self._single[part], self._blinds(part)[1], title)
 
     def solve_equation_plot(self) -> Figure:
         """Figure 3."""
@@ -170,7 +170,7 @@ class TrainTestSplitting(Report):
 
     def control_plot(self) -> Figure:
         title = f"Every run of the {_SINGLE_RUNS['clearest']}, at {self._scale} scale"
-        return low_power_by_step(self._recorded("clearest"), self._chance("clearest"), title)
+        return low_power_by_step(self._recorded("clearest"), self._blinds("clearest")[1], title)
 
     def control_table(self) -> pd.DataFrame:
         rows = {
@@ -219,7 +219,7 @@ class TrainTestSplitting(Report):
         stored = self._parts["composition"]
         title = f"{_SINGLE_RUNS['composition']} at {self._scale} scale, one seed"
         history, headings = stored.labelled(stored.history, "optimizer"), ("Training facts", "Held-out facts")
-        return train_and_test_curves([history], self._chance("composition"), title, headings)
+        return train_and_test_curves([history], self._blinds("composition"), title, headings)
 
     def composition_table(self) -> pd.DataFrame:
         """Each optimizer's phases, and its accuracy on each kind of fact at the last step."""

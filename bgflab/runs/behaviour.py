@@ -50,7 +50,7 @@ def trace(fresh_spec: Callable[[], RunSpec], device: torch.device) -> Trace:
 def differences(first: Trace, second: Trace, parts: Iterable[str] = PARTS) -> list[str]:
     def agree(ours: Any, theirs: Any) -> bool:
         if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
-            return np.allclose(*np.array([ours, theirs], dtype=float), TOLERANCE, 0, equal_nan=True)
+            return np.allclose(np.array(ours, float), np.array(theirs, float), TOLERANCE, 0, equal_nan=True)
         return bool(ours == theirs)
 
     return [part for part in parts if not agree(first.get(part, "unknown"), second.get(part, "unknown"))]

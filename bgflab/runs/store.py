@@ -56,9 +56,8 @@ class Store:
     def record(self, run_id: str, *, measurements: bool = True) -> dict[str, Any]:
         path = self._path("runs", run_id, ".json")
         content = format_1.upgraded(files.read_json(path, _RECORD))
-        record = {key: value for key, value in content.items() if key not in files.HEADER} | {
-            "run_id": run_id
-        }
+        record = {key: value for key, value in content.items() if key not in files.HEADER}
+        record["run_id"] = run_id
         files.require_fields(record["settings"], dict.fromkeys(record["model_settings"], object), path)
         tables = record.pop("measurements", {})
         for table in (record["history"], *tables.values()):
@@ -168,6 +167,6 @@ class Store:
 
 
 def _require_table(table: Any, path: Path) -> None:
-    columns = table.values() if isinstance(table, dict) else [None]
+    columns: list[Any] = list(table.values()) if isinstance(table, dict) else [None]
     if not all(isinstance(column, list) for column in columns) or len(set(map(len, columns))) > 1:
         raise files.damaged(path, "a table's columns are not lists of one length")

@@ -15,6 +15,8 @@ from bgflab.training.curriculum import spec as curriculum
 from bgflab.training.result import CURVES, SUMMARY
 
 StorePath = str | os.PathLike[str]
+Part = tuple[str, dict[str, list[Any]]]
+"""A run's id, and columns of its rows."""
 
 _LEADING = ("run_id", "task", "model", "hidden_size", "optimizer", "seed", "steps")
 _SUDOKU_OMITTED = {name: OMITTED["curriculum"][name] for name in curriculum.SETTINGS}
@@ -76,9 +78,7 @@ def load_runs(store: StorePath, run_ids: Iterable[str] | None) -> pd.DataFrame:
     return table.sort_values(["task", "model", "optimizer", "seed", "run_id"], ignore_index=True)
 
 
-def _long_table(
-    parts: Iterable[tuple[str, dict[str, list[Any]]]], columns: Iterable[str] = ()
-) -> pd.DataFrame:
+def _long_table(parts: Iterable[Part], columns: Iterable[str] = ()) -> pd.DataFrame:
     """A column that some runs lack is NaN for them."""
     merged: dict[str, list[Any]] = {name: [] for name in ("run_id", *columns)}
     for run_id, part in parts:
@@ -115,4 +115,15 @@ def load_measurement(store: StorePath, name: str, run_ids: str | Iterable[str] |
         raise InputError(f"these runs in {store} have no measurements")
     if fold(name) not in map(fold, names):
         raise unknown("measurement", name, sorted(names))
-    return _long_table(parts)
+    return _long_table(_with_dropped_runs(parts) if fold(name) == fold("extreme_length") else parts)
+
+
+def _with_dropped_runs(parts: list[Part]) -> Iterator[Part]:
+    """A run that failed is not followed further. Left out, it would raise the mean, so it keeps its score."""
+    lengths = sorted({length for _, part in parts for length in part["length"]})
+    for run_id, part in parts:
+        later = [length for length in lengths if length > part["length"][-1]]
+        added = {name: column[-1:] * len(later) for name, column in part.items()}
+        added |= {"length": later, "examples": [0] * len(later)}
+        flags = [True] * len(part["length"]) + [False] * len(later)
+        yield run_id, {name: part[name] + added[name] for name in part} | {"measured": flags}

@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
+import pandas as pd
+
 from bgflab._checks import Registry
+from bgflab.runs.tables import StorePath
 from bgflab.studies import (
     best_recipes,
     fair_tuning,
@@ -16,6 +19,7 @@ from bgflab.studies import (
     sudoku_oodg,
     train_test_splitting,
 )
+from bgflab.studies.stored import StoredRuns
 from bgflab.studies.study import Study
 from bgflab.studies.sweep_file import read_sweep_file
 
@@ -36,8 +40,16 @@ for _module in (
     STUDIES.add(_module.STUDY.name, _module.STUDY)
 
 
-def find(name_or_file: str) -> Study:
+def find(name_or_file: StorePath) -> Study:
     path = Path(name_or_file).expanduser()
     if path.suffix or len(path.parts) > 1:
         return read_sweep_file(path)
-    return STUDIES.get(name_or_file)
+    return STUDIES.get(str(name_or_file))
+
+
+def load(study: StorePath, scale: str | None = None, *, store: StorePath) -> pd.DataFrame:
+    """One row for each run of a study or sweep file, those that it shares with other studies too.
+
+    The columns are those of `runs.load`, and `blind`, `train_blind`, `fitted` and `solved`.
+    """
+    return StoredRuns(find(study), scale, store).table

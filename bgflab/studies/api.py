@@ -13,13 +13,13 @@ from bgflab.runs.store import Store
 from bgflab.runs.sweep import Sweep
 from bgflab.runs.tables import StorePath, load_runs
 from bgflab.runs.workers import Placement
-from bgflab.training.grid import DEFAULT_OPTIMIZER, describe_grid
+from bgflab.training.grid import describe_grid
 
 
 def sweep(
     task: Any,
     model: Any = None,
-    optimizer: Any = DEFAULT_OPTIMIZER,
+    optimizer: Any = None,
     *,
     store: StorePath,
     measure: Any = (),

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from bgflab import plots, runs, tasks
+from bgflab import plots, runs
 from bgflab.analysis.statistics import share_of
 from bgflab.runs.tables import load_runs
 from bgflab.studies.quickstart import STUDY
-from bgflab.studies.selection import SOLVED
 from bgflab.studies.stored import StoredRuns
+from bgflab.tasks.levels import blind, pass_mark
 from bgflab.training import Run
 
 
@@ -20,8 +21,9 @@ def success_counts(results: pd.DataFrame) -> pd.DataFrame:
 
     `low` and `high` bound the last step's success rate with 95% confidence (Clopper and Pearson).
     """
+    mark = pass_mark(np.array(list(map(blind, results["task"], results["test_length"]))))
     marked = results.assign(
-        last=results["final_test_accuracy"] >= SOLVED, best=results["best_test_accuracy"] >= SOLVED
+        last=results["final_test_accuracy"] >= mark, best=results["best_test_accuracy"] >= mark
     )
     counts = marked.groupby("optimizer").agg(
         seeds=("seed", "size"), solved_at_last_step=("last", "sum"), solved_at_best_step=("best", "sum")
@@ -57,7 +59,7 @@ def figure(results: pd.DataFrame, curves: pd.DataFrame, scale: str) -> Figure:
     )
     return plots.learning_curves(
         curves,
-        chance=tasks.get(first["task"]).chance,
+        task=first["task"],
         title=title,
         train_length=first["train_length"],
         test_length=first["test_length"],

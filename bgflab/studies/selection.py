@@ -1,19 +1,42 @@
 """Ranking trials by their finished runs. A trial is all the settings of a run but its seeds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
+from bgflab.tasks.levels import blind, pass_mark, train_blind
 from bgflab.training.spec import RunSpec
 
-SOLVED = 0.9
+
+class Levels:
+    """The blind guess for runs' tasks. A user's task may change, so it is remembered no longer than this."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, float] = {}
+
+    def blind(self, spec: RunSpec, length: int, level: Callable[[Any, int], float] = blind) -> float:
+        if (key := (spec.task_key, length, level)) not in self._known:
+            self._known[key] = level(spec.plain_task if spec.task_fingerprint else spec.task.name, length)
+        return self._known[key]
+
+
+def with_blind(records: pd.DataFrame, specs: Mapping[str, RunSpec]) -> pd.DataFrame:
+    """With the blind guess's accuracy at the test length, and on the training lengths."""
+    levels, found = Levels(), [specs[key] for key in records["run_id"]]
+    return records.assign(
+        blind=[levels.blind(spec, spec.protocol.test_length) for spec in found],
+        train_blind=[levels.blind(spec, spec.protocol.train_length, train_blind) for spec in found],
+    )
 
 
 def with_settings(records: pd.DataFrame, specs: Mapping[str, RunSpec]) -> pd.DataFrame:
     """With the `settings` of each run's trial, and `trial`, a text that stands for them."""
     found = [specs[key].settings for key in records["run_id"]]
     settings = [{name: each[name] for name in each if name not in ("seed", "length_seed")} for each in found]
-    return records.assign(settings=pd.Series(settings, dtype=object), trial=list(map(str, settings)))
+    return with_blind(records, specs).assign(
+        settings=pd.Series(settings, dtype=object), trial=list(map(str, settings))
+    )
 
 
 def ranked(runs: pd.DataFrame, within: Sequence[str]) -> pd.DataFrame:
@@ -24,7 +47,9 @@ def ranked(runs: pd.DataFrame, within: Sequence[str]) -> pd.DataFrame:
     """
     accuracy = runs["final_test_accuracy"].where(~runs["diverged"]).fillna(0)
     scored = runs.assign(
-        accuracy=accuracy, solved=accuracy >= SOLVED, wait=runs["steps_to_90"].fillna(runs["steps"])
+        accuracy=accuracy,
+        solved=accuracy >= pass_mark(runs["blind"]),
+        wait=runs["steps_to_90"].fillna(runs["steps"]),
     )
     trials = scored.groupby("trial", as_index=False).agg(
         **{name: (name, "first") for name in (*within, "settings")},

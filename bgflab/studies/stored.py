@@ -1,42 +1,55 @@
 """A study's runs as a store holds them."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 from torch import nn
 
-from bgflab import runs, tasks
+from bgflab import runs
 from bgflab.runs.measurement import Measurement
-from bgflab.runs.plan import Plan
 from bgflab.runs.store import Store
 from bgflab.runs.tables import StorePath, load_runs
-from bgflab.studies.selection import SOLVED, with_settings
+from bgflab.studies.api import in_store
+from bgflab.studies.selection import Levels, with_blind, with_settings
 from bgflab.studies.study import Study, filtered
+from bgflab.tasks.levels import pass_mark
+from bgflab.training.spec import RunSpec
 
-FITTED = 0.9
 _SMOOTHED_OVER = 5
 
 
-def judged(records: pd.DataFrame, history: pd.DataFrame) -> pd.DataFrame:
-    """With `fitted` and `solved`. A run that diverged counts as guessing, by the column `chance`."""
-    table = records.copy()
-    for column in ("final_test_accuracy", "best_test_accuracy", "final_train_accuracy"):
-        table[column] = table[column].fillna(table["chance"])
+def judged(records: pd.DataFrame, history: pd.DataFrame, specs: Mapping[str, RunSpec]) -> pd.DataFrame:
+    """With `blind`, `train_blind`, `fitted` and `solved`. A run that diverged counts as guessing blindly."""
+    table = with_blind(records, specs)
+    for column in ("final_test_accuracy", "best_test_accuracy"):
+        table[column] = table[column].fillna(table["blind"])
+    table["final_train_accuracy"] = table["final_train_accuracy"].fillna(table["train_blind"])
     # The last step alone would call a run unfitted that fitted and then had a loss spike.
     smoothed = history.groupby("run_id")["train_accuracy"].rolling(_SMOOTHED_OVER).mean()
     peak = table["run_id"].map(smoothed.groupby("run_id").max())
-    table["fitted"] = (table["final_train_accuracy"] >= FITTED) | (peak >= FITTED)
-    table["solved"] = table["final_test_accuracy"] >= SOLVED
+    table["fitted"] = np.fmax(table["final_train_accuracy"], peak) >= pass_mark(table["train_blind"])
+    table["solved"] = table["final_test_accuracy"] >= pass_mark(table["blind"])
     return table
 
 
+def with_blind_by_length(rows: pd.DataFrame, specs: Mapping[str, RunSpec]) -> pd.DataFrame:
+    """Rows of runs at lengths, with the `blind` guess at each and whether it is `solved`."""
+    levels = Levels()
+    found = [
+        levels.blind(specs[key], length) for key, length in zip(rows["run_id"], rows["length"], strict=True)
+    ]
+    return rows.assign(blind=found, solved=lambda table: table["accuracy"] >= pass_mark(table["blind"]))
+
+
 def measured(store: StorePath, measurement: Measurement, run_ids: Sequence[str]) -> pd.DataFrame:
-    """With this measurement's own options, whatever else the store has under its name."""
+    """The rows that were measured with this measurement's own options, whatever else the store has."""
     rows = runs.load_measurement(store, measurement.name, run_ids)
-    return rows[rows["options"] == measurement.key.partition(" ")[2]].drop(columns="options")
+    is_wanted = (rows["options"] == measurement.key.partition(" ")[2]) & rows.get("measured", True)
+    return rows[is_wanted].drop(columns=["options", "measured"], errors="ignore")
 
 
 class StoredRuns:
@@ -49,7 +62,7 @@ class StoredRuns:
     def __init__(
         self,
         study: Study,
-        scale: str,
+        scale: str | None,
         store: StorePath,
         models: Sequence[str] = (),
         part: str | None = None,
@@ -60,9 +73,9 @@ class StoredRuns:
         experiment = filtered(replace(stages[0], specs=specs), models=models)
         self.store, self.scale, self.measurements = store, experiment.scale, experiment.measurements
         only = f" --model {','.join(models)}" if models else ""
-        self._sweep = f"bgflab sweep {study.name} --scale {self.scale}{only}"
+        self._sweep = f"bgflab sweep {shlex.quote(study.file or study.name)} --scale {self.scale}{only}"
         self.command = f"{self._sweep} --store {shlex.quote(str(store))}"
-        plan = Plan(experiment, Store(store))
+        plan = in_store(experiment, Store(store))
         self._specs = plan.specs
         missing = [key for key in plan.run_ids if plan.status(key) != "done"]
         unfinished = {plan.specs[key].protocol.seed for key in missing}
@@ -85,9 +98,10 @@ class StoredRuns:
     @cached_property
     def table(self) -> pd.DataFrame:
         """The `records`, `judged`, with each task's `level`."""
-        found = [tasks.get(name) for name in self.records["task"]]
-        table = self.records.assign(level=[task.level for task in found])
-        return judged(table.assign(chance=[task.chance for task in found]), self.history)
+        levels = {key: spec.task.level for key, spec in self._specs.items()}
+        return judged(
+            self.records.assign(level=self.records["run_id"].map(levels)), self.history, self._specs
+        )
 
     @cached_property
     def trials(self) -> pd.DataFrame:
@@ -106,7 +120,8 @@ class StoredRuns:
 
     def measurement(self, name: str) -> pd.DataFrame:
         (wanted,) = (each for each in self.measurements if each.name == name)
-        return measured(self.store, wanted, self.run_ids)
+        rows = measured(self.store, wanted, self.run_ids)
+        return with_blind_by_length(rows, self._specs) if "length" in rows else rows
 
     def __repr__(self) -> str:
         """Seeds, sizes, cost, hardware and the command."""

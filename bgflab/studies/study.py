@@ -50,6 +50,7 @@ class Study:
     name: str
     scales: Mapping[str, Scale]
     default_scale: str = "laptop"
+    file: str = ""
 
     def at(self, scale: str | None = None, part: str | None = None) -> Experiment:
         """The first stage. A sweep file without scales runs as written, and `scale` only labels its runs."""

@@ -1,6 +1,7 @@
 """Reads a study from a TOML file."""
 
 import codecs
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,13 @@ from bgflab.studies.study import CUSTOM, SCALES, Scale, Study
 from bgflab.training.grid import meaningful_keys
 
 _SECTIONS = ("measure", "grid", "scale")
+_SLIPS = {
+    r"[^\S \t]|[\u200b-\u200f\ufeff]": "It has an invisible character, such as a no-break space; type it anew.",
+    "[“”„‘’]": "Write straight quotation marks.",
+    "[−–]": "Write a plain minus sign.",
+    r"\b(True|False)\b": "Write true and false in lower case.",
+    r"[=\[,]\s*(None|none|null)\b": 'Write "none", with quotation marks.',
+}
 
 
 def read_sweep_file(path: Path) -> Study:
@@ -18,18 +26,27 @@ def read_sweep_file(path: Path) -> Study:
         raw = path.read_bytes()
         is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = raw.decode("utf-16" if is_utf16 else "utf-8-sig")
-        return _study(path.stem, tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n")))
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        return _study(path, tomllib.loads(text))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text: {error.reason} at byte {error.start}") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+        raise InputError(f"{path} is not valid TOML: {error}{_offending_line(text, error)}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def _study(name: str, content: dict[str, Any]) -> Study:
+def _offending_line(text: str, error: tomllib.TOMLDecodeError) -> str:
+    # Before Python 3.14 only the message has the place. Without one, the fault is at the end.
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1] if place else text.rstrip().rpartition("\n")[2]
+    hints = (hint for pattern, hint in _SLIPS.items() if re.search(pattern, line))
+    return f"\n  {line[:200]}" + "".join(f"\n{hint}" for hint in hints)
+
+
+def _study(path: Path, content: dict[str, Any]) -> Study:
     overrides = content.pop("scale", {})
     if not isinstance(overrides, dict) or not all(isinstance(each, dict) for each in overrides.values()):
         raise InputError("scale must hold tables such as [scale.smoke]; choose one with --scale")
@@ -38,7 +55,7 @@ def _study(name: str, content: dict[str, Any]) -> Study:
         if fold(label) not in SCALES:
             raise unknown("scale", label, SCALES)
         scales[fold(label)] = _scale(content, override)
-    return Study(name, scales, default_scale=CUSTOM)
+    return Study(path.stem, scales, CUSTOM, str(path))
 
 
 def _scale(content: dict[str, Any], override: dict[str, Any]) -> Scale:

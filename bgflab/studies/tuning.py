@@ -17,7 +17,7 @@ Fit = Callable[[list[RunSpec]], Sequence[tuple[float, float]]]
 
 
 def equally_tuned(grid: Matched, fit: Fit) -> list[Entrant]:
-    """Rates that the user chose stay. The others in a cell are piloted if they come from different sources."""
+    """Rates that the user chose stay. A cell's others are piloted if they come from different sources."""
 
     def cell(entrant: Entrant) -> tuple[str, ...]:
         return tuple(name for part, name in entrant.names.items() if part != grid.compared)

@@ -17,7 +17,7 @@ from bgflab.sudoku.model import SudokuTransformer
 from bgflab.sudoku.splits import trained_targets
 from bgflab.sudoku.task import Sudoku
 from bgflab.sudoku.typed import cell_name, read_board
-from bgflab.tasks.base import Tokens
+from bgflab.tasks.base import MOST_EXAMPLES, Tokens
 
 Cell = tuple[int, int]
 """(row, column), counted from 1."""
@@ -156,7 +156,7 @@ def question(
     house: str | None = None,
     cells: Sequence[Cell] | None = None,
 ) -> Question:
-    """A question about your own board: text with . or 0 for blanks and any separators, or rows of numbers.
+    """A question about your own board: text with any usual blanks and separators, an array or a table.
 
     "full_house" and "hidden_single" ask whether `digit` must go in `cell`, judging by its `house`: "row",
     "column" or "box". "can_contain" asks of each of `cells`, one fewer than the board's size, whether `digit`
@@ -204,7 +204,9 @@ def sample(
     if house is not None:
         targets = [each for each in targets if each[1] == _choice("house", house, HOUSES)]
     rng = np.random.default_rng(whole_number("seed", seed, minimum=0))
-    drawn = Sudoku(size, skill, tuple(targets), True).draw(rng, whole_number("count", count), 1)
+    drawn = Sudoku(size, skill, tuple(targets), True).draw(
+        rng, whole_number("count", count, 1, MOST_EXAMPLES), 1
+    )
     return [Question(size, skill, tuple(tokens)) for tokens in drawn.tolist()]
 
 

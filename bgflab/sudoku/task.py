@@ -51,6 +51,9 @@ class Sudoku(Task):
         """Of a whole text."""
         return 0
 
+    def blind_accuracy(self, length: int) -> float:
+        return self.chance
+
     def output_length(self, input_length: int) -> int:
         return len(language.answer_places(self.size, self.skill))
 

@@ -1,16 +1,19 @@
 """Boards as people write them."""
 
+import csv
 import re
 import unicodedata
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bgflab._checks import InputError
 from bgflab.sudoku.geometry import HOUSES, SIZES, can_contain, house_numbers
 from bgflab.tasks.base import Tokens
 
-_BLANKS = ".0_·"
+_BLANKS = ".0_·xX*?"
+_DASHES = re.compile("[-–—−]")
 _HINT = "write a blank as . or 0"
 # Rules and brackets, the box-drawing block, and invisible marks that come with pasted text.
 _SEPARATORS = re.compile(r"""[\s,;:/|+=\-–—\[\]()'"`─-╿\u200b-\u200f\ufeff]""")
@@ -48,6 +51,8 @@ def read_board(board: Any) -> Tokens:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, pd.DataFrame):
+        value = value.to_numpy()
     return value.tolist() if hasattr(value, "tolist") else value
 
 
@@ -55,17 +60,49 @@ def _rows(board: Any) -> list[list[str]]:
     board = _plain(board)
     if isinstance(board, str):
         # This also turns an editor's ellipsis back into three dots.
-        lines = unicodedata.normalize("NFKC", board).splitlines()
-        return [marks for line in lines if (marks := list(_SEPARATORS.sub("", line)))]
+        lines = unicodedata.normalize("NFKC", board).replace("\ufeff", "").splitlines()
+        return _spreadsheet_rows(lines) or _typed_rows(lines)
     if not isinstance(board, list | tuple):
         raise InputError(f"a board is text or rows of numbers, got {type(board).__name__}")
     rows = list(map(_plain, board))
-    if all(isinstance(row, str) for row in rows):
+    is_flat = len(rows) in [size**2 for size in SIZES]
+    if not is_flat and all(isinstance(row, str) for row in rows):
         return _rows("\n".join(rows))
     is_nested = all(isinstance(row, list | tuple) for row in rows)
-    return [
-        [str(_plain(mark) or 0).removesuffix(".0") for mark in row] for row in (rows if is_nested else [rows])
-    ]
+    return [list(map(_mark, row)) for row in (rows if is_nested else [rows])]
+
+
+def _mark(cell: Any) -> str:
+    cell = _plain(cell)
+    text = "" if pd.isna(cell) is True else str(cell).strip().removesuffix(".0")
+    return "0" if text.lower() in ("", "nan") or _DASHES.fullmatch(text) else text
+
+
+def _spreadsheet_rows(lines: list[str]) -> list[list[str]]:
+    """Only a square of fields counts, since there an empty one is surely a blank."""
+    for delimiter in "\t,;":
+        rows = [list(map(_mark, row)) for row in csv.reader(lines, delimiter=delimiter) if len(row) > 1]
+        is_square = len(rows) in SIZES and all(len(row) == len(rows) for row in rows)
+        if is_square and all(len(mark) == 1 for row in rows for mark in row):
+            return rows
+    return []
+
+
+def _typed_rows(lines: list[str]) -> list[list[str]]:
+    """Dashes are rules where the board has another sign for a blank, and otherwise blanks."""
+    rows = [marks for line in lines if (marks := list(_SEPARATORS.sub("", line)))]
+    is_full = len(rows) in SIZES and all(len(row) == len(rows) for row in rows)
+    if is_full or any(mark in _BLANKS for row in rows for mark in row):
+        return rows
+    rows = [list(_SEPARATORS.sub("", _DASHES.sub(".", line))) for line in lines if not set(line) & set("+=")]
+    with_digits = [row for row in rows if set(row) - {"."}]
+    width = max(map(len, with_digits), default=0)
+    # A line of dashes alone is an empty row only if the board would be short without it.
+    return (
+        with_digits
+        if len(with_digits) >= width
+        else [row for row in rows if row in with_digits or len(row) == width]
+    )
 
 
 def _require_no_repeats(size: int, cells: Tokens) -> None:

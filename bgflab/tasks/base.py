@@ -1,5 +1,7 @@
 """What every task offers: sampling, solving and rendering."""
 
+import itertools
+import math
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
@@ -11,7 +13,16 @@ from bgflab._checks import InputError, whole_number
 
 Tokens = NDArray[np.int64]
 
+LONGEST = MOST_EXAMPLES = 10**6
+_MOST_TOKENS = 3 * 10**8
+_BLIND_EXAMPLES, _BLIND_ANSWERS, _BLIND_TOKENS = 512, 4096, 10**7
 _TYPOGRAPHIC = str.maketrans({"×": "*", "−": "-", "–": "-"})
+
+
+def require_few_tokens(examples: int, length: int) -> None:
+    if examples * length > _MOST_TOKENS:
+        size = f"{examples:,} examples of length {length:,}"
+        raise InputError(f"{size} are over the limit of {_MOST_TOKENS:,} tokens")
 
 
 class Batch(NamedTuple):
@@ -60,9 +71,34 @@ class Task(ABC):
         """Accuracy of guessing uniformly among the answer symbols, the end token aside."""
         return 1 / (self.output_size - (self.end_token is not None))
 
+    def blind_accuracy(self, length: int) -> float:
+        """Accuracy of the best guess that ignores the input: the commonest answer token at each position.
+
+        An estimate from fixed examples, good to about a point. If they cannot tell it from `chance`, that.
+        """
+        length = whole_number("length", length, maximum=LONGEST)
+        wanted = max(_BLIND_EXAMPLES, _BLIND_ANSWERS // self.output_length(length))
+        count = max(32, min(wanted, _BLIND_TOKENS // length))
+        _, targets, mask = (
+            each.numpy() for each in self.sample(count, length, torch.Generator().manual_seed(0))
+        )
+        right, total = 0, int(mask.sum())
+        # Each half is scored on the other's guess, which would flatter the half that it was taken from.
+        for seen, unseen in itertools.permutations((slice(0, None, 2), slice(1, None, 2))):
+            counts = np.zeros((self.output_size, targets.shape[1]))
+            np.add.at(counts, (targets[seen], np.arange(targets.shape[1])), mask[seen].astype(float))
+            right += int(((targets[unseen] == counts.argmax(axis=0)) & mask[unseen]).sum())
+        accuracy = right / total
+        noise = math.sqrt(self.chance * (1 - self.chance) / total)
+        return self.chance if abs(accuracy - self.chance) <= 3 * noise else accuracy
+
     def sample(self, batch_size: int, length: int, generator: torch.Generator | None = None) -> Batch:
         """Random solved examples, on the CPU. Without a generator, torch's global one is used."""
-        batch_size, length = whole_number("batch_size", batch_size), whole_number("length", length)
+        batch_size, length = (
+            whole_number("batch_size", batch_size),
+            whole_number("length", length, 1, LONGEST),
+        )
+        require_few_tokens(batch_size, length)
         if not isinstance(generator, torch.Generator | None):
             raise InputError(f"generator must be a torch.Generator, got {generator!r}")
         device = "cpu" if generator is None else generator.device
@@ -112,8 +148,16 @@ class Task(ABC):
         return "".join(self.symbols[token] for token in row)
 
     def _read(self, text: str) -> list[int]:
+        if self.input_size > len(self.symbols):
+            for word in (words := text.replace(",", " ").split()):
+                if not word.isdecimal():
+                    raise InputError(
+                        f"{self.name} takes token numbers with spaces between them, not {word!r}"
+                    )
+            return list(map(int, words))
         alphabet = self.symbols[: self.input_size]
-        characters = "".join(text.translate(_TYPOGRAPHIC).split())
+        characters = "".join(text.split())
+        characters = "".join(c if c in alphabet else c.translate(_TYPOGRAPHIC) for c in characters)
         for character in characters:
             if character not in alphabet:
                 raise InputError(f"{character!r} is outside the alphabet of {self.name}, {alphabet!r}")

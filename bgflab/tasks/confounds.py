@@ -34,6 +34,9 @@ class _Around(Task):
     def chance(self) -> float:
         return self.base.chance
 
+    def blind_accuracy(self, length: int) -> float:
+        return self.base.blind_accuracy(length)
+
     def output_length(self, input_length: int) -> int:
         return self.base.output_length(input_length)
 

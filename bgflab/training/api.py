@@ -11,7 +11,7 @@ import torch
 from bgflab._checks import InputError
 from bgflab.training.curriculum.spec import CurriculumSpec
 from bgflab.training.devices import choose_device, plain_modes, single_threaded
-from bgflab.training.grid import DEFAULT_OPTIMIZER, describe, describe_grid
+from bgflab.training.grid import describe, describe_grid
 from bgflab.training.packing import gains_from_threads, pack, require_room
 from bgflab.training.progress import progress_bar
 from bgflab.training.result import CURVES, Run
@@ -22,7 +22,7 @@ from bgflab.training.trainers import AnyTrainer, trainer_for
 def train(
     task: Any,
     model: Any = None,
-    optimizer: Any = DEFAULT_OPTIMIZER,
+    optimizer: Any = None,
     *,
     device: str | torch.device = "auto",
     progress: bool = True,
@@ -35,8 +35,9 @@ def train(
     `test_length=100`, `test_examples=256`, `eval_every=100`, `max_grad_norm=1.0`, `seed=0`, `length_seed=0`.
     The model's settings (`hidden_size`, ...) and the optimizer's (`lr=5e-4`, `balance=0.2`, ...) go here too.
 
-    `task`, `model` and `optimizer` are names, your own classes, or `"package.module:Name"`. The default
-    model is "rnn". The task "sudoku" has a model, a curriculum and settings of its own; see `bgflab.sudoku`.
+    `task`, `model` and `optimizer` are names, your own classes, or `"package.module:Name"`. The defaults
+    are "rnn" and "bgf". The task "sudoku" has a model, a curriculum and settings of its own, and defaults to
+    Adam at 1e-4; see `bgflab.sudoku`.
 
     On a CPU the same seed gives the same run. The global random state is left alone.
     """
@@ -47,7 +48,7 @@ def train(
 def train_many(
     task: Any,
     model: Any = None,
-    optimizer: Any = DEFAULT_OPTIMIZER,
+    optimizer: Any = None,
     *,
     device: str | torch.device = "auto",
     progress: bool = True,

@@ -1,6 +1,7 @@
 """Loss and accuracy, in bounded memory at any length."""
 
 import copy
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
@@ -13,11 +14,13 @@ from bgflab._checks import InputError, whole_number
 from bgflab.models.compiled import Runs, compiled_path
 from bgflab.models.registry import fast_path
 from bgflab.tasks import Batch
+from bgflab.tasks.base import LONGEST, MOST_EXAMPLES, require_few_tokens
 from bgflab.training.data import moved, sample_per_run
 from bgflab.training.devices import plain_modes
 from bgflab.training.own_tasks import task_for
 from bgflab.training.randomness import Stream
 
+_MOST_LENGTHS = 100_000
 _FLOATS_PER_PASS = {"cpu": 2**25, "cuda": 2**28}
 
 
@@ -105,14 +108,20 @@ def evaluate(
     """A table of `length`, `loss` and per-token `accuracy`, on random examples and without dropout.
 
     `task` defaults to the one the model was built for. With a run's own seed, its test length gives that
-    run's test examples.
+    run's test examples. A model that has diverged scores NaN.
     """
     chosen = task_for(model, task)
     given = lengths if isinstance(lengths, Iterable) and not isinstance(lengths, str) else [lengths]
-    checked = [whole_number("length", length) for length in given]
-    if not checked:
-        raise InputError("lengths is empty")
-    examples, seed = whole_number("examples", examples), whole_number("seed", seed, minimum=0)
+    checked = [
+        whole_number("length", each, 1, LONGEST) for each in itertools.islice(given, _MOST_LENGTHS + 1)
+    ]
+    if not 0 < len(checked) <= _MOST_LENGTHS:
+        raise InputError(f"lengths has over {_MOST_LENGTHS:,} values" if checked else "lengths is empty")
+    examples, seed = (
+        whole_number("examples", examples, 1, MOST_EXAMPLES),
+        whole_number("seed", seed, minimum=0),
+    )
+    require_few_tokens(examples, max(checked))
 
     device = next(model.parameters(), torch.empty(0, device="cpu")).device
     rows = []
@@ -120,4 +129,6 @@ def evaluate(
         for length in checked:
             batch = moved(sample_per_run(chosen, examples, length, [seed], Stream.EVALUATION), device)
             rows.append((length, *score_model(model, batch)[:, 0].tolist()))
-    return pd.DataFrame(rows, columns=["length", "loss", "accuracy"])
+    table = pd.DataFrame(rows, columns=["length", "loss", "accuracy"])
+    # Outputs that are not numbers still have a largest one, which would pass for an answer.
+    return table.assign(accuracy=table["accuracy"].where(table["loss"].notna()))

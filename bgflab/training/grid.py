@@ -16,7 +16,7 @@ from bgflab.training.own_parts import find_architecture, find_method
 from bgflab.training.own_tasks import find_task, task_fingerprint
 from bgflab.training.spec import RESERVED_NAMES, Protocol, RunSpec
 
-DEFAULT_OPTIMIZER = "bgf"
+_SUDOKU_RATE = 1e-4
 MAX_GRID_SIZE = 100_000
 _PARTS = ("task", "model", "optimizer")
 _GENERAL_KEYS = (*_PARTS, *Protocol.model_fields)
@@ -50,11 +50,17 @@ def axis(name: str, value: Any) -> Sequence[Any]:
 def _specs(axes: Axes) -> list[RunSpec]:
     if (size := math.prod(map(len, axes.values()))) > MAX_GRID_SIZE:
         raise InputError(f"these lists combine to {size:,} runs; the limit is {MAX_GRID_SIZE:,}")
-    methods = [find_method(method) for method in axes.get("optimizer", [DEFAULT_OPTIMIZER])]
+    methods = _methods(axes.get("task", []), axes.get("optimizer", [None]))
     specs = (_sudoku_specs if is_sudoku(axes.get("task", [])) else _length_specs)(axes, methods)
     for spec in specs:
         spec.method.updater.check(spec)
     return list(dict.fromkeys(specs))
+
+
+def _methods(tasks: Sequence[Any], optimizers: Sequence[Any]) -> list[Method]:
+    """The default is the optimizer of the task's paper."""
+    default = "adam" if is_sudoku(tasks) else "bgf"
+    return [find_method(default if each is None else each) for each in optimizers]
 
 
 def is_sudoku(tasks: Sequence[Any]) -> bool:
@@ -74,7 +80,12 @@ def _sudoku_specs(axes: Axes, methods: Sequence[Method]) -> list[RunSpec]:
     others = {key: values for key, values in axes.items() if key not in own}
     for key in others:
         _require_one_owner(key, [model], methods, curriculum.SETTINGS)
-    tuned = [(each, options) for each in methods for options in _variants(each, "optimizer", others)]
+    rated = {"lr": [_SUDOKU_RATE], **others}
+    tuned = [
+        (each, options)
+        for each in methods
+        for options in _variants(each, "optimizer", others if each.fingerprint else rated)
+    ]
     return [
         curriculum.CurriculumSpec(Sudoku(dict(sizes)["board_size"]), model, sizes, method, tuning, protocol)
         for sizes, (method, tuning), protocol in itertools.product(
@@ -118,8 +129,8 @@ def _protocols(axes: Axes) -> list[Protocol]:
 def meaningful_keys(settings: Mapping[str, Any]) -> set[str]:
     """Those of a grid's settings that apply to at least one of its runs."""
     models = axis("model", settings.get("model"))
-    methods = axis("optimizer", settings.get("optimizer", DEFAULT_OPTIMIZER))
-    owners: list[tuple[Component, str]] = [(find_method(each), "optimizer") for each in methods]
+    methods = _methods(axis("task", settings.get("task")), axis("optimizer", settings.get("optimizer")))
+    owners: list[tuple[Component, str]] = [(each, "optimizer") for each in methods]
     if is_sudoku(axis("task", settings.get("task"))):
         owners.append((curriculum.SUDOKU_MODEL, "model"))
         general = {*_PARTS, *curriculum.SETTINGS}
