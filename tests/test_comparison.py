@@ -17,6 +17,7 @@ from bgflab.runs.identity import run_id
 from bgflab.runs.workers import Placement
 from bgflab.studies.cells import RECURRENT, TRANSFORMERS
 from bgflab.studies.matching import matched
+from bgflab.studies.tuning import equally_tuned
 
 STORED = ROOT / "data/results"
 BOTH = ["adam", "bgf"]
@@ -75,12 +76,59 @@ def test_stored_baselines_are_read_and_never_trained(compare, workers, tmp_path)
 def test_only_what_is_new_is_trained_and_only_once(compare, workers, smoke_store, tmp_path):
     before = files_in(smoke_store)
     for _ in range(2):
-        found = compare("PC", "rnn", ["bgf", torch.optim.SGD, "adam"], baselines=smoke_store)
-    assert found.table["optimizer"].tolist() == ["bgf", "torch.optim.sgd:SGD", "adam"]
+        found = compare("PC", "rnn", ["bgf", (torch.optim.SGD, {"lr": 0.1}), "adam"], baselines=smoke_store)
+    assert found.table["optimizer"].tolist() == ["bgf", "torch.optim.sgd:SGD, lr=0.1", "adam"]
+    assert found.table[["lr", "tuning"]].to_numpy().tolist() == [
+        [1e-3, "benchmark"],
+        [0.1, "given"],
+        [3e-3, "benchmark"],
+    ]
     assert found.runs["is_baseline"].tolist() == [True, False, True]
-    assert len(workers.jobs) == len(bgflab.runs.load(tmp_path / "mine")) == 1
+    assert sum(not job.question for job in workers.jobs) == len(bgflab.runs.load(tmp_path / "mine")) == 1
     assert files_in(smoke_store) == before
     assert not compare("PC", "rnn", BOTH, baselines=smoke_store, steps=9).runs["is_baseline"].any()
+
+
+def test_adam_is_level_with_itself(compare):
+    table = compare("EP", "lstm", ["adam", torch.optim.Adam], seed=range(3), steps=12).table
+    assert table["tuning"].tolist() == ["pilot", "pilot"]
+    assert table["lr"][0] == table["lr"][1]
+    assert table["gain"][1] == 0
+
+
+@pytest.mark.parametrize(
+    ("scale", "model", "optimizer", "expected"),
+    [
+        ("laptop", "rnn", ["adam", "bgf_ema", "sam"], ["benchmark"] * 3),
+        ("laptop", "transformer_alibi", ["adam", "sam"], ["pilot"] * 2),
+        ("laptop", GRU, BOTH, ["borrowed"] * 2),
+        ("laptop", GRU, ["adam", torch.optim.Adam], ["pilot"] * 2),
+        ("laptop", ["rnn", GRU], "adam", ["pilot"] * 2),
+        ("laptop", "rnn", [torch.optim.SGD, torch.optim.Adam], ["default"] * 2),
+        ("laptop", "rnn", ["adam", functools.partial(torch.optim.SGD, lr=1)], ["benchmark", "given"]),
+        ("laptop", "rnn", ["adam", lambda p: torch.optim.SGD(p)], ["benchmark", "fixed"]),
+        ("paper", "tape_rnn", ["bgf", "sam"], ["pilot"] * 2),
+    ],
+)
+def test_a_pilot_runs_where_tuning_is_unequal(scale, model, optimizer, expected):
+    pilots = []
+
+    def fit(specs):
+        pilots.extend(specs)
+        return [(-abs(math.log(spec.settings["lr"] / 0.3)), 0) for spec in specs]
+
+    entrants = equally_tuned(matched(scale, "MD", model, optimizer, {"seed": [100]}), fit)
+    assert [each.tuning for each in entrants] == expected
+    assert len(pilots) == 9 * expected.count("pilot")
+    assert all(spec.protocol.seed == 101 for spec in pilots)
+    for settings in (each.spec.settings for each in entrants if each.tuning == "pilot"):
+        assert (settings["lr"], settings.get("balance", 0.2)) == (0.3, 0.2)
+
+
+def test_an_optimizer_that_cannot_be_tuned_is_not_called_worse(compare):
+    frozen = {"adam": "adam", "frozen": lambda p: torch.optim.SGD(p, 0.0)}
+    found = compare(LastToken, "rnn", frozen, seed=range(6), steps=150, eval_every=50)
+    assert found.table[["lr", "verdict"]].to_numpy().tolist() == [[3e-3, "reference"], [0, "unequal tuning"]]
 
 
 def test_varied_settings_name_the_rows(compare):

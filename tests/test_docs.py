@@ -101,3 +101,11 @@ def test_the_tasks_examples_are_right():
 def test_links_lead_somewhere(page):
     links = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_every_dotted_name_in_the_docs_works_after_importing_bgflab():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    names = set(re.findall(r"(?<![/\w-])bgflab(?:\.[A-Za-z_]+)+", text))
+    for package in {name.split(".")[1] for name in names} & {"analysis", "plots", "studies"}:
+        subprocess.run([sys.executable, "-c", f"import bgflab; bgflab.{package}"], check=True)
+    subprocess.run([sys.executable, "-c", "\n".join(["import bgflab", *sorted(names)])], check=True)

@@ -45,7 +45,7 @@ def test_speed_counts_a_failure_at_its_last_step_and_spread_leaves_its_cell_out(
 
 @pytest.mark.parametrize(
     ("curve", "final", "expected"),
-    [([0.5] * 6, 0.9, True), ([0.95] * 5 + [0.5], 0.5, True), ([0.5] * 5 + [1], 0.89, False)],
+    [([0.5] * 6, 0.97, True), ([0.97] * 5 + [0.5], 0.5, True), ([0.5] * 5 + [1], 0.89, False)],
 )
 def test_a_run_is_fitted_at_its_end_or_for_a_while(curve, final, expected, smoke_store, tmp_path):
     def change(record):

@@ -8,17 +8,20 @@ import pytest
 from helpers import ROOT, run_command
 from nbclient import NotebookClient
 
-from bgflab import runs
+from bgflab import studies
 
 pytestmark = pytest.mark.slow
 
 
-def test_the_headline_at_the_papers_size(tmp_path):
-    command = ["sweep", "quickstart", "--scale", "paper", "--optimizer", "bgf", "--store", tmp_path]
-    subprocess.run([sys.executable, "-m", "bgflab", *command], check=True)
-    table = runs.load(tmp_path)
-    assert (len(table), set(table["hidden_size"]), set(table["batch_size"])) == (10, {256}, {128})
-    assert (table["steps_to_90"] <= 4500).sum() > len(table) / 2
+def test_bgf_solves_the_headline_far_more_often_than_adam(tmp_path):
+    """Rounding redraws each seed. After the stored 21 and 2 of 24, a lead under 8 has a chance of 1 in 200.
+
+    That is the beta-binomial prediction from flat priors.
+    """
+    subprocess.run([sys.executable, "-m", "bgflab", "sweep", "quickstart", "--store", tmp_path], check=True)
+    solved = studies.load("quickstart", store=tmp_path).groupby("optimizer")["solved"].agg(["sum", "size"])
+    assert solved["size"].tolist() == [24, 24]
+    assert solved["sum"]["bgf"] - solved["sum"]["adam"] >= 8
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

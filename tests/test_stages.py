@@ -80,7 +80,7 @@ def test_the_search_trains_only_open_tasks_for_longer_and_tests_the_winners(tmp_
         ("reverse_string", 128, 12)
     ] * 2
     report = reports.BestRecipes(tmp_path, "smoke", PAPER)
-    assert report.recipe_table().drop(columns=["trained", "the paper"]).to_numpy().tolist() == [
+    assert report.recipe_table().drop(columns=["trained", "the paper", "blind"]).to_numpy().tolist() == [
         ["LSTM", "Adam", 6, 100, 100, "3 of 3"],
         ["Stack-RNN, large", "BGF", 12, 95, 60, "0 of 3"],
     ]

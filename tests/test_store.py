@@ -22,6 +22,7 @@ from bgflab.runs.identity import run_id, short_hash
 from bgflab.runs.store import Store
 from bgflab.training.grid import describe
 from bgflab.training.methods import METHODS
+from bgflab.training.spec import Protocol
 
 SMALL = {"hidden_size": 8, "optimizer": ["adam", "bgf"], "window": 3, "seed": [0, 1]}
 LENGTHS = AccuracyByLength(lengths=(3, 9), examples=16)
@@ -54,12 +55,32 @@ def test_spelling_and_explicit_defaults_do_not_change_the_id():
     assert run_id(spelt_out) == run_id(describe(task="MD"))
 
 
-def test_ids_and_the_defaults_behind_them_never_change():
-    """A new setting may be added. A changed default would make old results answer to new settings."""
+def test_ids_never_change():
     for key, settings in json.loads((FORMAT_1 / "ids.json").read_text()).items():
-        spec = describe(**{name: settings[name] for name in ("task", "model", "optimizer")})
-        assert run_id(spec) == key
-        assert spec.settings.items() >= settings.items()
+        assert run_id(describe(**settings)) == key
+
+
+def test_a_changed_default_changes_no_id(monkeypatch):
+    before = run_id(describe(task="MD", batch_size=128)), run_id(describe(task="MD", batch_size=64))
+    monkeypatch.setattr(Protocol.model_fields["batch_size"], "default", 64)
+    Protocol.model_rebuild(force=True)
+    try:
+        assert (run_id(describe(task="MD", batch_size=128)), run_id(describe(task="MD"))) == before
+    finally:
+        monkeypatch.undo()
+        Protocol.model_rebuild(force=True)
+
+
+def test_sudoku_defaults_to_its_papers_optimizer_and_rate():
+    def chosen(**settings):
+        found = describe(task="sudoku", **settings).settings
+        return found["optimizer"], found.get("lr")
+
+    assert chosen() == ("adam", 1e-4)
+    assert chosen(optimizer="bgf") == ("bgf", 1e-4)
+    assert chosen(optimizer_lr=0.1) == ("adam", 0.1)
+    assert chosen(optimizer=torch.optim.SGD)[1] is None
+    assert describe(task="MD").settings.items() >= {"optimizer": "bgf", "lr": 5e-4}.items()
 
 
 def test_a_format_1_store_opens_and_its_checkpoint_resumes(tmp_path):

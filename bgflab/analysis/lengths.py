@@ -40,7 +40,7 @@ _ENOUGH_ANSWERS, _FEWEST_EXAMPLES = 4096, 16
 
 
 class ExtremeLength(Measurement):
-    """Accuracy up to length 100, then to 1,000 if clearly above the blind guess, then to 10,000 while it holds."""
+    """Accuracy up to length 100, to 1,000 if clearly above the blind guess, and to 10,000 while it holds."""
 
     name: ClassVar[str] = "extreme_length"
     examples: int = Field(default=256, ge=1, le=10**6)

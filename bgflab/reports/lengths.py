@@ -91,7 +91,7 @@ class ExtremeLength(Report):
 
     def partial_plot(self) -> Figure:
         """Figure A1, for the other cells where some run is clearly above the blind guess at length 100."""
-        title = f"Cells above the blind guess at length 100 but unsolved, at {self._scale} scale: one line per seed"
+        title = f"Unsolved cells that beat the blind guess at 100, at {self._scale} scale: one line per seed"
         return length_grid(self._cells(solved=False), title, columns=6)
 
     def holding_table(self) -> pd.DataFrame:

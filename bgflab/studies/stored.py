@@ -30,7 +30,8 @@ def judged(records: pd.DataFrame, history: pd.DataFrame, specs: Mapping[str, Run
     table["final_train_accuracy"] = table["final_train_accuracy"].fillna(table["train_blind"])
     # The last step alone would call a run unfitted that fitted and then had a loss spike.
     smoothed = history.groupby("run_id")["train_accuracy"].rolling(_SMOOTHED_OVER).mean()
-    peak = table["run_id"].map(smoothed.groupby("run_id").max())
+    # Sudoku's earlier phases have easier questions, so their peak says nothing.
+    peak = table["run_id"].map(smoothed.groupby("run_id").max()).where(table["task"] != "sudoku")
     table["fitted"] = np.fmax(table["final_train_accuracy"], peak) >= pass_mark(table["train_blind"])
     table["solved"] = table["final_test_accuracy"] >= pass_mark(table["blind"])
     return table

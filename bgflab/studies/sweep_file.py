@@ -13,8 +13,8 @@ from bgflab.training.grid import meaningful_keys
 
 _SECTIONS = ("measure", "grid", "scale")
 _SLIPS = {
-    r"[^\S \t]|[\u200b-\u200f\ufeff]": "It has an invisible character, such as a no-break space; type it anew.",
-    "[“”„‘’]": "Write straight quotation marks.",
+    r"[^\S \t]|[\u200b-\u200f\ufeff]": "It has a no-break space or other hidden character; type it anew.",
+    "[\u2018-\u201e]": "Write straight quotation marks.",
     "[−–]": "Write a plain minus sign.",
     r"\b(True|False)\b": "Write true and false in lower case.",
     r"[=\[,]\s*(None|none|null)\b": 'Write "none", with quotation marks.',

@@ -73,7 +73,7 @@ def test_a_printed_six_by_six_board_reads_back():
 @pytest.mark.parametrize(
     ("board", "asked", "message"),
     [
-        ("1.x. ...2 ..4. .3..", {}, "row 1, column 3 has 'x'"),
+        ("1.q. ...2 ..4. .3..", {}, "row 1, column 3 has 'q'"),
         ("1... ...2 ..5. .3..", {}, "row 3, column 3 has '5'; write 1 to 4"),
         ("1... ...2 ..4. 13..", {}, "row 4, column 1 repeats the 1 of row 1, column 1, in the same column"),
         ("1... .1.2 ..4. .3..", {}, "row 2, column 2 repeats the 1 of row 1, column 1, in the same box"),
