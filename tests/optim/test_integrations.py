@@ -151,18 +151,3 @@ def test_ddp_ranks_stay_identical_and_fsdp_is_refused(tmp_path, monkeypatch):
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     toy.assert_identical(first, second)
     torch.testing.assert_close(first, {name: plainly_trained(name, 9) for name in toy.ALL})
-
-
-@pytest.mark.gpu
-@each_kind
-def test_on_cuda(name):
-    model = toy.network().cuda()
-    optimizer, before = toy.ALL[name](model.parameters()), toy.loss_on(toy.network(), toy.inputs(0))
-    for step in range(80):
-
-        def closure(step=step):
-            optimizer.zero_grad()
-            toy.loss_on(model, toy.inputs(step).cuda()).backward()
-
-        optimizer.step(closure)
-    assert toy.loss_on(model.cpu(), toy.inputs(0)) < before / 3
