@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 STORE ?= data/results
 GPU_PYTHON ?= 3.12
-WHEELS ?= pydantic pydantic-core annotated-types typing-inspection loky
+WHEELS ?= pydantic pydantic-core annotated-types typing-inspection loky seaborn
 # Containers often run as root, which Jupyter refuses unless told.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 
@@ -28,9 +28,10 @@ test: lint
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
 
-# Re-executes the notebooks in place, without progress bars.
+# Re-executes the notebooks in place and writes figures/. STORE and SCALE point them at other runs.
 notebooks: $(READY)
-	TQDM_DISABLE=1 $(BIN)/jupyter nbconvert --execute --inplace --ExecutePreprocessor.record_timing=False notebooks/*.ipynb
+	TQDM_DISABLE=1 $(BIN)/python scripts/rerun_notebooks.py $(if $(SCALE),--scale $(SCALE)) \
+		$(if $(filter-out file,$(origin STORE)),--store "$(STORE)") notebooks/$(ONLY)*.ipynb
 
 runs: $(READY)
 	$(BIN)/bgflab queue --store "$(STORE)" $(if $(MINUTES),--minutes $(MINUTES)) $(RUNS_FLAGS)

@@ -7,12 +7,12 @@ from pathlib import Path
 import cloudpickle
 import torch
 
+from bgflab.runs.grid import describe_grid
 from bgflab.runs.job import run_job
 from bgflab.runs.plan import Experiment, Plan
 from bgflab.runs.store import Store
 from bgflab.runs.sweep import Sweep
 from bgflab.runs.workers import Workers
-from bgflab.training.grid import describe_grid
 
 ROOT = Path(__file__).parent.parent
 PAPER = ROOT / "data" / "paper"
@@ -92,10 +92,6 @@ def edited(source, target, change, sudoku=False):
             change(record)
         Store(target).save_record(record)
     return target
-
-
-def verdict_rows(report):
-    return [line.strip("| ").split(" | ") for line in repr(report.verdicts()).splitlines()[2:]]
 
 
 def files_in(path):

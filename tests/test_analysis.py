@@ -12,9 +12,9 @@ from bgflab.analysis import ExtremeLength, GradientSpectra, Sharpness, measure_s
 from bgflab.analysis.sharpness import along_the_weights, noisy_loss
 from bgflab.analysis.slices import loss_slice, random_direction
 from bgflab.analysis.spectra import binned_power
+from bgflab.runs.grid import describe
 from bgflab.tasks import Batch
-from bgflab.training.grid import describe
-from bgflab.training.trainer import Trainer
+from bgflab.training.lengths import LengthTrainer
 
 BATCH = tasks.get("PC").sample(4, 3, seeded())
 ONE_ROW = Batch(*(part[None] for part in BATCH))
@@ -111,7 +111,7 @@ def test_lengths_grow_only_while_the_model_holds(limit, longest):
 
 def test_the_recorder_sees_gradients_before_filter_and_clipping():
     spec = describe(task="PC", hidden_size=4, window=1, ema=0.9, balance=1, max_grad_norm=1e-3, **QUICK)
-    trainer, raw = Trainer([spec], torch.device("cpu")), []
+    trainer, raw = LengthTrainer([spec], torch.device("cpu")), []
     probe = trainer.probes["spectra"] = GradientSpectra(start=0, segment=12, coordinates=999).probe(trainer)
     while not trainer.is_done:
         trainer.stack.backward(trainer.data.batch(trainer.step), trainer.step)
@@ -125,7 +125,7 @@ def test_the_recorder_sees_gradients_before_filter_and_clipping():
 
 
 def test_the_recorder_keeps_to_the_tensors_asked_for():
-    trainer = Trainer([describe(task="PC", hidden_size=4, **QUICK)], torch.device("cpu"))
+    trainer = LengthTrainer([describe(task="PC", hidden_size=4, **QUICK)], torch.device("cpu"))
     probe = trainer.probes["spectra"] = GradientSpectra(start=0, segment=12, tensors=r"^cell.*weight").probe(
         trainer
     )

@@ -2,9 +2,9 @@ import itertools
 
 import pytest
 import torch
-from helpers import PAPER, ROOT, seeded, verdict_rows
+from helpers import seeded
 
-from bgflab import models, reports, tasks
+from bgflab import models, tasks
 from bgflab.analysis.automata import MOST_STATES, extract, hidden_states
 
 BITS = torch.randint(2, (64, 12), generator=seeded())
@@ -45,12 +45,3 @@ def test_a_network_with_too_many_states_disagrees_with_its_automaton():
 def test_hidden_states_are_the_models_own():
     model = models.build("rnn", tasks.get("parity_check"), hidden_size=8)
     assert torch.allclose(hidden_states(model, BITS), model.features(model.one_hot(BITS).float(), 12)[:, :-1])
-
-
-def test_the_stored_rnns_count_and_do_not_look_up():
-    report = reports.ParityShortcut(ROOT / "data/results", "laptop", PAPER)
-    rnns = report.parity_table().loc["rnn"]
-    assert rnns[["as the parity", "as its automaton"]].to_numpy().tolist() == [[100, 100]] * 6
-    assert sorted(rnns["states"]) == [2, 2, 2, 2, 2, 3]
-    assert rnns["as the twin"].between(43, 57).all()
-    assert verdict_rows(report)[0][-1] == "**Not reproduced**"

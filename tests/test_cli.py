@@ -2,7 +2,6 @@ import matplotlib.image
 import pandas as pd
 import pytest
 import torch
-from helpers import ROOT
 
 import bgflab
 from bgflab import runs
@@ -32,23 +31,6 @@ def test_demo_reports_every_seed_and_saves_the_figure(cli, tmp_path):
     assert matplotlib.image.imread(tmp_path / "demo.png").std() > 0
 
 
-@pytest.mark.slow
-def test_figures_are_drawn_from_the_committed_store(cli, tmp_path):
-    cli("figures", "--store", ROOT / "data/results", "--paper", ROOT / "data/paper", "--output", tmp_path)
-    assert {file.name for file in tmp_path.iterdir()} == {file.name for file in (ROOT / "figures").iterdir()}
-
-
-def test_figures_without_runs_are_skipped_with_their_command(cli, tmp_path):
-
-    output = cli(
-        "figures", "--store", ROOT / "data/results", "--scale", "paper", "--output", tmp_path / "drawn"
-    )
-    assert "Skipped main_benchmark: " in output
-    assert "bgflab sweep main_benchmark --scale paper" in output
-    assert [file.name for file in (tmp_path / "drawn").iterdir()] == ["headline.png"]
-    assert "has the runs of no figure" in cli("figures", "--store", tmp_path / "none", status=1)
-
-
 def test_filters_dry_run_and_status(cli, tmp_path):
     where = ["main_benchmark", "--scale", "smoke", "--store", tmp_path / "store"]
     chosen = ["--task", "MD,Parity Check", "--model", "rnn", "--model", "TF (Rot)", "--seed", 0]
@@ -75,12 +57,21 @@ def test_bench_times_sudokus_examples(cli, monkeypatch):
     assert "tiny" in cli("bench", "sudoku", "--seconds", 0.01)
 
 
-def test_bench_compares_every_model_with_its_baseline(monkeypatch):
+def test_bench_compares_each_run_of_a_stack_with_its_baseline(monkeypatch):
+    """Each call is made once, and then said to take a known time."""
+
+    def planted(calls, device, seconds):
+        for call in calls:
+            call()
+        return [0.012, 0.004][-len(calls) :]
+
     monkeypatch.setattr(throughput, "LENGTH", 1)
     monkeypatch.setattr(throughput, "STACKED", 2)
+    monkeypatch.setattr(throughput, "seconds_per_call", planted)
+    monkeypatch.setattr(throughput, "once", lambda call, device: 0.002 * throughput.BLOCK_STEPS)
     table = throughput.training_steps(torch.device("cpu"), 0.001)
-    assert len(table) == 10
-    assert (table[["baseline", "bgflab", "floor"]] > 0).all(axis=None)
+    found = table[["baseline", "bgflab", "speed-up"]].round(6).to_numpy().tolist()
+    assert sorted(found) == [[12, 3, 4]] * 5 + [[12, 6, 2]] * 5
 
 
 @pytest.mark.parametrize(
@@ -104,7 +95,6 @@ def test_bench_compares_every_model_with_its_baseline(monkeypatch):
         ("sweep quickstart --wrokers 2", "--workers"),
         ("sweep quickstart --task PC", "has task parity_check"),
         ("sweep quickstart --seed 99", "has seed 99"),
-        ("figures --scale labtop", "did you mean 'laptop'"),
         ("bench step", "did you mean 'steps'"),
     ],
 )

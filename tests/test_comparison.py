@@ -12,10 +12,10 @@ from own_parts import GRU, LastToken
 
 import bgflab
 from bgflab import studies, tasks
-from bgflab.reports.export import as_csv, as_latex
 from bgflab.runs.identity import run_id
 from bgflab.runs.workers import Placement
 from bgflab.studies.cells import RECURRENT, TRANSFORMERS
+from bgflab.studies.export import as_csv, as_latex
 from bgflab.studies.matching import matched
 from bgflab.studies.tuning import equally_tuned
 

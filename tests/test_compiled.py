@@ -10,11 +10,11 @@ from torch.nn.functional import cross_entropy
 import bgflab
 from bgflab import models, tasks
 from bgflab.models.compiled import Runs, compiled_path, library
+from bgflab.runs.grid import describe_grid
 from bgflab.studies.main_benchmark import RECURRENT, TRANSFORMERS
 from bgflab.tasks import Batch
 from bgflab.tasks.confounds import LabelCue
-from bgflab.training.grid import describe_grid
-from bgflab.training.trainer import Trainer
+from bgflab.training.lengths import LengthTrainer
 
 pytestmark = pytest.mark.skipif(not shutil.which(os.environ.get("CXX") or "c++"), reason="needs a compiler")
 each_model = pytest.mark.parametrize("name", RECURRENT + TRANSFORMERS)
@@ -130,9 +130,9 @@ def test_training_agrees_with_the_pytorch_path(name, settings, monkeypatch):
     specs = describe_grid(
         task="SM", model=name, window=3, seed=[0, 1], **tiny(name), **QUICK | settings | {"batch_size": 20}
     )
-    compiled = Trainer(specs, torch.device("cpu"))
+    compiled = LengthTrainer(specs, torch.device("cpu"))
     monkeypatch.setenv("BGFLAB_COMPILE", "0")
-    plain = Trainer(specs, torch.device("cpu"))
+    plain = LengthTrainer(specs, torch.device("cpu"))
     assert type(compiled.stack) is not type(plain.stack)
     while not plain.is_done:
         compiled.advance()

@@ -5,7 +5,7 @@ from helpers import ON_CPU, seeded
 import bgflab
 from bgflab import models, tasks
 from bgflab.analysis.splits import AccuracyBySplit
-from bgflab.training.grid import describe
+from bgflab.runs.grid import describe
 
 TASK = tasks.get("composition_small")
 SMALL = {"hidden_size": 16, "num_layers": 2}

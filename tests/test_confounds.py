@@ -6,8 +6,8 @@ from helpers import ON_CPU, QUICK, plan_for, seeded, sweep_here, tiny
 import bgflab
 from bgflab import models, runs, tasks
 from bgflab.models.registry import fast_path
+from bgflab.runs.grid import describe, describe_grid
 from bgflab.tasks.confounds import LabelCue, LengthConfound
-from bgflab.training.grid import describe, describe_grid
 
 ONE_ANSWER = [name for name in tasks.names() if tasks.get(name).output_length(40) == 1]
 

@@ -6,10 +6,10 @@ from helpers import QUICK, seeded, tiny, weights_of
 
 import bgflab
 from bgflab import models, tasks
+from bgflab.runs.grid import describe_grid
 from bgflab.runs.workers import worker_environments
 from bgflab.training._graphs import Graphed
-from bgflab.training.grid import describe_grid
-from bgflab.training.trainer import Trainer
+from bgflab.training.lengths import LengthTrainer
 
 
 def doubling(capture):
@@ -92,7 +92,7 @@ def test_graphs_equal_eager_execution_as_the_window_wraps(model):
 def test_graphs_follow_a_changing_learning_rate():
     specs, results = describe_grid(task="SM", hidden_size=16, window=3, **QUICK), []
     for cuda_graphs in (True, False):
-        trainer = Trainer(specs, torch.device("cuda"), cuda_graphs)
+        trainer = LengthTrainer(specs, torch.device("cuda"), cuda_graphs)
         while not trainer.is_done:
             trainer.advance()
             trainer.updater.lr *= 1.3

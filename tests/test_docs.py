@@ -5,10 +5,10 @@ import sys
 import nbformat
 import pytest
 from helpers import ROOT
+from player import play
 
-from bgflab import reports, runs, studies, sudoku, tasks
+from bgflab import runs, studies, sudoku, tasks
 from bgflab.runs.identity import run_id
-from bgflab.studies import headline
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -27,23 +27,16 @@ def test_a_pages_examples_run_in_order(page, tmp_path):
 
 def test_the_readme_counts_the_stored_successes():
     text = PAGES[0].read_text(encoding="utf-8")
-    for scale in ("paper", "laptop"):
-        results = headline.stored(ROOT / "data/results", scale)[0]
-        counts = headline.success_counts(results).itertuples()
-        cells = [f"{results['steps'][0]:,}", *(f"{row.solved_at_last_step} of {row.seeds}" for row in counts)]
-        assert " | ".join(cells) in text
+    for study, scale in [("quickstart", "paper"), ("quickstart", "laptop"), ("paper_size_rnn", "laptop")]:
+        table = studies.load(study, scale).query("steps == steps.max()")
+        counts = [f"{each.sum()} of {len(each)}" for _, each in table.groupby("optimizer")["solved"]]
+        assert " | ".join([f"{table['steps'].max():,}", *counts]) in text
 
 
 def test_the_readme_agrees_with_the_main_benchmark():
-    text = " ".join(PAGES[0].read_text(encoding="utf-8").split())
-    report = reports.MainBenchmark(ROOT / "data/results", "laptop", ROOT / "data/paper")
-    full_length = report.paper_size_table().xs(100_000, level="steps").itertuples()
-    assert (
-        " | ".join(["100,000", *(f"{row.solved_at_last_step} of {row.seeds}" for row in full_length)]) in text
-    )
-    table = report.gain_table()
+    text, table = " ".join(PAGES[0].read_text(encoding="utf-8").split()), play("03").gain_table
     ours, paper = table.loc["Ours, best step"], table.loc["The paper, best step"]
-    assert ours["mean gain in points"]["all"] in text
+    assert ours["mean gain"]["all"] in text
     assert f"Only {ours['cells']['fitted']} of the 120" in text
     assert f"the paper fits {paper['cells']['fitted']}" in text
 
@@ -74,8 +67,6 @@ def test_the_sudoku_page_agrees_with_the_pilot():
     shared = table[table["share_layers"].astype(bool)]
     by_rate = shared.query("synaptic_strength == 0").pivot_table("final_train_accuracy", "lr", "optimizer")
     assert by_rate.idxmax().to_dict() == {"adam": 5e-4, "bgf": 5e-4}
-    by_c = shared.query("synaptic_strength > 0").set_index("synaptic_strength")["final_train_accuracy"]
-    assert f"{by_c[0.05]:.0%} with c = 0.05 and {by_c[0.15]:.0%} with 0.15" in text
     model = runs.load_model(store, shown)
     replies = [
         sudoku.ask(model, each) for each in sudoku.sample(count=20, board_size=4, digit=3, house="box")

@@ -14,12 +14,11 @@ import bgflab
 from bgflab import models, runs, sudoku, tasks
 from bgflab.analysis import MEASUREMENTS, automata, measure_sharpness, slices
 from bgflab.bench.baselines import PlainLoop
+from bgflab.runs.grid import describe, describe_grid, trainer_for
 from bgflab.runs.sweep import Sweep
 from bgflab.runs.workers import Placement
 from bgflab.training._graphs import Graphed
-from bgflab.training.grid import describe, describe_grid
 from bgflab.training.methods import METHODS
-from bgflab.training.trainers import trainer_for
 
 CUDA = torch.device("cuda")
 SUDOKU = {"task": "sudoku", "board_size": 4, "hidden_size": 6, "feed_forward": 8, "num_layers": 1}

@@ -10,8 +10,8 @@ from helpers import ON_CPU, QUICK, seeded, weights_of
 
 import bgflab
 from bgflab import models, optim
+from bgflab.runs.grid import describe
 from bgflab.runs.identity import run_id
-from bgflab.training.grid import describe
 from bgflab.training.methods import METHODS
 
 

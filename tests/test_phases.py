@@ -17,31 +17,25 @@ STEPS = np.arange(100, 10_001, 100)
 
 
 def history(fits_at, rise=(4000, 6000)):
-    test = np.interp(STEPS, rise, [0.5, 1])
-    return pd.DataFrame(
-        {"step": STEPS, "train_accuracy": 0.94 + (fits_at <= STEPS) / 100, "test_accuracy": test}
-    )
+    curves = {
+        "train_accuracy": 0.94 + (fits_at <= STEPS) / 100,
+        "test_accuracy": np.interp(STEPS, rise, [0.5, 1]),
+    }
+    return pd.DataFrame({"run_id": "a", "step": STEPS, **curves})
 
 
 def test_a_planted_split_is_found():
-    phases = find_phases(history(fits_at=2000))
-    assert phases == (2000, pytest.approx(5000, abs=100), 0.5)
-    assert phases.clarity > find_phases(history(fits_at=2000, rise=(2500, 3000))).clarity > 0
-
-
-def test_a_late_jump_is_clearer_than_a_creep_to_the_same_height():
-    jump, creep = (find_phases(history(fits_at=2000, rise=rise)) for rise in ((7000, 7100), (2000, 10_000)))
-    assert jump.clarity > creep.clarity
+    assert find_phases(history(fits_at=2000)).loc["a"].tolist() == [2000, 0.5, pytest.approx(5000, abs=100)]
 
 
 def test_there_is_no_split_without_a_fit_or_without_a_later_gain():
-    assert find_phases(history(fits_at=math.inf)) is None
-    assert find_phases(history(fits_at=8000)) == (8000, 8000, 0)
+    assert find_phases(history(fits_at=math.inf)).empty
+    assert find_phases(history(fits_at=8000)).loc["a"].tolist() == [8000, 0, 8000]
 
 
 def test_one_lucky_evaluation_is_a_small_gain():
     lucky = history(fits_at=2000).assign(test_accuracy=0.5 + (STEPS == 7000) / 2)
-    assert find_phases(lucky).late_gain == pytest.approx(0.1)
+    assert find_phases(lucky).loc["a", "late_gain"] == pytest.approx(0.1)
 
 
 def bands_of(signals):

@@ -26,7 +26,8 @@ from bgflab.studies.queue import STUDY
 
 
 def settings_of(study, part=None):
-    return pd.DataFrame(spec.settings for spec in studies.find(study).at("paper", part).specs)
+    experiment = studies.find(study).at("paper")
+    return pd.DataFrame(spec.settings for spec in (experiment.part(part) if part else experiment.specs))
 
 
 def test_paper_scale_has_the_authors_settings():
@@ -52,7 +53,7 @@ def test_the_rows_are_in_order_at_the_papers_size_and_cover_table_1():
     for row in rows.values():
         assert set(row["batch_size"]) == {128}
         assert set(row["hidden_size"]) <= {256, 64}
-    table_1 = {run_id(spec) for name in rows if "table_1" in name for spec in STUDY.at("paper", name).specs}
+    table_1 = {run_id(spec) for name in rows if "table_1" in name for spec in STUDY.at("paper").part(name)}
     assert table_1 == set(map(run_id, studies.find("main_benchmark").at("paper").specs))
 
 

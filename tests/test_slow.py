@@ -3,14 +3,18 @@ import re
 import subprocess
 import sys
 
-import nbformat
 import pytest
 from helpers import ROOT, run_command
-from nbclient import NotebookClient
 
 from bgflab import studies
 
 pytestmark = pytest.mark.slow
+
+WITHOUT_A_CLONE = """
+import bgflab
+print(len(bgflab.studies.load("main_benchmark")))
+print(bgflab.compare("MD", "rnn", ["adam", "bgf"], store="mine").runs["is_baseline"].all())
+"""
 
 
 def test_bgf_solves_the_headline_far_more_often_than_adam(tmp_path):
@@ -38,20 +42,11 @@ def test_a_fresh_install_runs_the_demo(source, tmp_path):
     adam, bgf = map(int, re.findall(r"(\d) of 6 seeds", run(tmp_path / "env/bin/bgflab", "demo")))
     assert bgf > adam
     assert (tmp_path / "bgflab_demo.png").stat().st_size > 10_000
-
-
-@pytest.mark.parametrize(
-    "path", sorted((ROOT / "notebooks").glob("0[1-9]_*.ipynb")), ids=lambda path: path.stem
-)
-def test_a_notebook_renders_another_store_at_another_scale(path, smoke_store):
-    notebook = nbformat.read(path, as_version=4)
-    (setting,) = (cell for cell in notebook.cells if cell.source.startswith("STORE, SCALE = "))
-    setting.source = re.sub("= .*", lambda _: f"= {str(smoke_store)!r}, 'smoke'", setting.source, count=1)
-    NotebookClient(notebook, resources={"metadata": {"path": path.parent}}).execute()
-    shown = str([cell.get("outputs") for cell in notebook.cells])
-    assert (" steps at smoke scale" if "your_own" in path.stem else "Ours, at smoke scale") in shown
+    assert run(tmp_path / "env/bin/python", "-c", WITHOUT_A_CLONE).split() == ["720", "True"]
+    assert source == "git" or package.stat().st_size < 10e6
 
 
 def test_the_other_benchmarks_run():
     output = run_command("bench", "train", "optimizer", "store", "--seconds", 0.02)
-    assert all(word in output for word in ("lstm", "window=100", "points per curve"))
+    rows = re.findall(r"(?m)^ *(\S+)(?: +\d+\.\d\d)+$", output)
+    assert rows == ["rnn", "lstm", "ema=0.98", "window=10", "window=100", "100", "1000"]

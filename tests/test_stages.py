@@ -1,12 +1,13 @@
-"""Studies whose later runs depend on earlier results, and their reports."""
+"""Studies whose later runs depend on earlier results, and what notebook 08 makes of them."""
 
 import shutil
 from collections import Counter
 
 import pytest
-from helpers import PAPER, sweep_here, verdict_rows
+from helpers import sweep_here
+from player import outcomes, play
 
-from bgflab import reports, runs, studies
+from bgflab import runs, studies
 from bgflab.runs.identity import run_id
 from bgflab.runs.plan import Plan
 from bgflab.runs.store import Store
@@ -27,12 +28,16 @@ def planted(name, path, score, scale="smoke"):
                 "settings": settings,
                 "model_settings": [],
                 "own_parts": {},
-                "summary": dict.fromkeys(SUMMARY) | summary | {"diverged": accuracy is None},
+                "summary": dict.fromkeys(SUMMARY) | summary | {"diverged": accuracy is None, "wall_time": 1},
                 "provenance": {"hardware": "none"},
                 "history": {name: [accuracy] for name in CURVES} | {"step": [1]},
             }
             store.save_record(record)
     return stages
+
+
+def notebook_on(study, path, smoke_store):
+    return play("08", smoke_store, edits=[(f'"{study}", SCALE, STORE', f'"{study}", SCALE, {str(path)!r}')])
 
 
 @pytest.mark.parametrize("scale", ["laptop", "paper"])
@@ -43,7 +48,7 @@ def test_every_optimizer_gets_as_many_trials_below_the_test_length(scale):
     assert {each["test_length"] for each in trials} == {70}
 
 
-def test_tuning_picks_on_its_own_seeds_and_reports_on_fresh_ones(tmp_path):
+def test_tuning_picks_on_its_own_seeds_and_reports_on_fresh_ones(tmp_path, smoke_store):
     def score(settings):
         is_bgf = settings["optimizer"] == "bgf"
         if settings["seed"] < 100:
@@ -54,19 +59,26 @@ def test_tuning_picks_on_its_own_seeds_and_reports_on_fresh_ones(tmp_path):
         is_high = settings["momentum"] == 0.99 or settings.get("balance") == 0.3
         return 0.6 + 0.1 * is_high + settings["lr"]
 
-    tuned, tested = planted("fair_tuning", tmp_path, score)
+    tuned, tested, _ = planted("fair_tuning", tmp_path, score)
     assert {each["seed"] for each in tuned}.isdisjoint(each["seed"] for each in tested)
     assert {each["test_length"] for each in tested} == {8}
     assert 3e-4 not in {each["lr"] for each in tested}
-    report = reports.FairTuning(tmp_path, "smoke", PAPER)
-    table = report.result_table().loc["MD, RNN"]
-    assert table.loc["Adam"].tolist()[:4] == ["0.003 (an end)", "momentum 0.99", 0, "0 of 3"]
-    assert table.loc["Adam"].tolist()[4:] == ["50%", "+20.0 (+20.0 to +20.0)", "better"]
-    assert table.loc["BGF", ["setting", "accuracy"]].tolist() == ["balance 0.3", "70%"]
-    assert {row[-1] for row in verdict_rows(report)} == {"**Reproduced**"}
+    notebook = notebook_on("fair_tuning", tmp_path, smoke_store)
+    table = notebook.chosen.loc["missing_duplicate, rnn"]
+    assert table.loc["adam"].tolist() == [
+        "0.003",
+        "0.99",
+        0,
+        "0 of 3",
+        50,
+        "+20.0 (+20.0 to +20.0)",
+        "better",
+    ]
+    assert table.loc["bgf", ["setting", "accuracy"]].tolist() == ["0.3", 70]
+    assert {outcome for claim, outcome in outcomes(notebook).items() if "tuned" in claim} == {"Reproduced"}
 
 
-def test_the_search_trains_only_open_tasks_for_longer_and_tests_the_winners(tmp_path):
+def test_the_search_trains_only_open_tasks_for_longer_and_tests_the_winners(tmp_path, smoke_store):
     def score(settings):
         if settings["task"] == "parity_check":
             return 0.5 + 0.5 * (settings["model"] == "lstm" and settings["optimizer"] == "adam")
@@ -79,13 +91,13 @@ def test_the_search_trains_only_open_tasks_for_longer_and_tests_the_winners(tmp_
     assert [(each["task"], each["memory_size"], each["steps"]) for each in longer] == [
         ("reverse_string", 128, 12)
     ] * 2
-    report = reports.BestRecipes(tmp_path, "smoke", PAPER)
-    assert report.recipe_table().drop(columns=["trained", "the paper", "blind"]).to_numpy().tolist() == [
-        ["LSTM", "Adam", 6, 100, 100, "3 of 3"],
-        ["Stack-RNN, large", "BGF", 12, 95, 60, "0 of 3"],
+    notebook = notebook_on("best_recipes", tmp_path, smoke_store)
+    assert notebook.winners[["search", "fresh", "solved"]].round(2).reset_index().to_numpy().tolist() == [
+        ["parity_check", "lstm", "adam", 6, 1, 1, "3 of 3"],
+        ["reverse_string", "stack_rnn, large", "bgf", 12, 0.95, 0.6, "0 of 3"],
     ]
-    solved, positions, memory = verdict_rows(report)
-    assert solved[1:3] == ["1 of 2 tasks", "1 of 2 tasks"]
+    solved, positions, memory = notebook.verdicts.rows[-3:]
+    assert solved[1:3] == ("1 of 2", "1 of 2")
     assert (positions[2][:4], memory[2][:4]) == ("+0.0", "+5.6")
 
 
@@ -95,18 +107,18 @@ def test_a_stage_with_nothing_to_do_is_skipped(tmp_path):
 
 def test_a_later_stage_waits_for_all_of_the_one_before(smoke_store, tmp_path, cli):
     shutil.copytree(smoke_store / "runs", tmp_path / "runs")
-    first, second = studies.find("fair_tuning").stages("smoke", tmp_path)
+    first, second, _ = studies.find("fair_tuning").stages("smoke", tmp_path)
     for spec in (first.specs[0], *second.specs):
         (tmp_path / f"runs/{run_id(spec)}.json").unlink()
     command = ("fair_tuning", "--scale", "smoke", "--store", tmp_path)
     output = cli("sweep", *command, "--dry-run")
-    assert "stage 1 of 2: 32 runs; 31 done" in output
+    assert "stage 1 of 3: 32 runs; 31 done" in output
     assert "Once the store has all of stage 1" in output
     with pytest.raises(runs.StoreError, match="lacks 1 of 32 runs"):
-        reports.FairTuning(tmp_path, "smoke", PAPER)
+        studies.load("fair_tuning", "smoke", tmp_path)
 
     sweep_here(Plan(first, Store(tmp_path)))
-    assert "stage 2 of 2" in cli("status", *command)
+    assert "stage 2 of 3" in cli("status", *command)
     output = cli("sweep", *command, "--workers", 1, "--seed", FIRST_FRESH_SEED, "--optimizer", "adam")
-    assert output.splitlines()[-1].endswith("stage 2 of 2: 2 runs; 2 done, 0 running, 0 failed, 0 missing")
+    assert "stage 2 of 3: 2 runs; 2 done, 0 running, 0 failed, 0 missing" in output
     assert "has seed 7" in cli("status", *command, "--seed", 7, status=2)

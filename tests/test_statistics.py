@@ -4,19 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bgflab.analysis.statistics import (
-    Estimate,
-    chance_to_beat,
-    difference_of,
-    interquartile_mean_of,
-    mean_of,
-    median_of,
-    probability_of_improvement,
-    rank_correlation,
-    ranking,
-    share_of,
-    verdict,
-)
+from bgflab.analysis.statistics import Estimate, difference_of, mean_of, share_of, sign_test
+from bgflab.analysis.verdicts import Verdicts, ranking, verdict
 
 
 def test_a_mean_of_differences_is_the_paired_t_test():
@@ -57,9 +46,16 @@ def test_a_share_is_the_sign_test():
     assert share_of([True] * 6) == pytest.approx((1, 0.025 ** (1 / 6), 1, 6, 2 / 2**6))
 
 
-def test_rank_correlation_skips_gaps_and_needs_variation():
-    assert rank_correlation([1, 2, 300, math.nan], [9, 5, 4, 7]) == pytest.approx(-1)
-    assert math.isnan(rank_correlation([1, 2, 3], [1, 1, 1]))
+def test_the_sign_test_leaves_out_gaps_and_ties_of_rounding():
+    assert sign_test([1, 2, -300, 0, 0.1 + 0.2 - 0.3, math.nan]).counted("cells").startswith("2 of 3 cells")
+
+
+def test_a_share_is_held_against_one_half_and_a_mean_against_zero():
+    verdicts = Verdicts("smoke")
+    verdicts.add("Most", "", share_of([True] * 6 + [False] * 4))
+    verdicts.add("Above", "", mean_of([1] * 6 + [0] * 4))
+    assert [row[-1] for row in verdicts.rows] == ["Inconclusive", "Reproduced"]
+    assert repr(verdicts).endswith("| Above |  | +0.6 (+0.2 to +1.0) over 10 cells | **Reproduced** |")
 
 
 @pytest.mark.parametrize(
@@ -87,40 +83,3 @@ def test_identical_methods_are_rarely_called_different(seeds, is_all_or_nothing)
     # Three standard errors above the nominal 5%.
     assert np.isin(verdicts, ["better", "worse"]).mean() < 0.083
     assert ranking(scores[0, 0] - scores[1, 0] + 9) == ("better" if seeds > 2 else "too few seeds")
-
-
-def test_the_middle_of_some_values_ignores_their_ends():
-    values = [1000, 1, 2, 3, 10, -50, 0, 20, math.nan]
-    assert (median_of(values).value, interquartile_mean_of(values).value) == (2.5, 4)
-    assert median_of(values) == median_of(values[::-1])
-    assert [f"{median_of(few):.0f}" for few in ([], [2], [2, 2])] == [
-        "no data",
-        "2 (no interval)",
-        "2 (2 to 2)",
-    ]
-
-
-def test_the_chance_to_beat_is_mann_and_whitneys_statistic():
-    assert chance_to_beat([1, 2], [0, 2, 3]) == pytest.approx(2.5 / 6)
-    first, second = np.random.default_rng(0).integers(5, size=(2, 9))
-    assert chance_to_beat(first, second) == pytest.approx(stats.mannwhitneyu(first, second).statistic / 81)
-
-
-def test_the_bootstrap_of_wins_and_losses_gives_the_binomial_interval():
-    found = probability_of_improvement([1] * 70 + [0] * 30)
-    assert found.value == 0.7
-    assert [found.low, found.high] == pytest.approx(
-        stats.binom(100, 0.7).ppf([0.025, 0.975]) / 100, abs=0.011
-    )
-
-
-def test_over_cells_identical_methods_are_rarely_called_different():
-    scores = np.random.default_rng(0).normal(size=(200, 38, 2, 3))
-    wrong = np.zeros(3)
-    for cells in scores:
-        gains = cells[:, 0].mean(axis=1) - cells[:, 1].mean(axis=1)
-        chance = probability_of_improvement([chance_to_beat(*cell) for cell in cells])
-        found = ((median_of(gains), 0), (interquartile_mean_of(gains), 0), (chance, 0.5))
-        wrong += [not each.low <= null <= each.high for each, null in found]
-    # Three standard errors above the nominal 5%.
-    assert (wrong / len(scores) < 0.097).all()

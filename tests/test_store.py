@@ -18,11 +18,11 @@ import bgflab
 from bgflab import models, optim, runs
 from bgflab.analysis import AccuracyByLength, GradientSpectra, Sharpness
 from bgflab.runs import archive, files
+from bgflab.runs.grid import describe
 from bgflab.runs.identity import run_id, short_hash
 from bgflab.runs.store import Store
-from bgflab.training.grid import describe
 from bgflab.training.methods import METHODS
-from bgflab.training.spec import Protocol
+from bgflab.training.protocol import Protocol
 
 SMALL = {"hidden_size": 8, "optimizer": ["adam", "bgf"], "window": 3, "seed": [0, 1]}
 LENGTHS = AccuracyByLength(lengths=(3, 9), examples=16)

@@ -1,16 +1,15 @@
 import codecs
 from collections import Counter
 
-import pandas as pd
 import pytest
-from helpers import ROOT
+import torch
+from helpers import ROOT, edited
 
 from bgflab import runs, studies
 from bgflab.analysis import ExtremeLength, Sharpness
 from bgflab.runs.identity import run_id
 from bgflab.runs.plan import Plan
 from bgflab.runs.store import Store
-from bgflab.studies import headline
 from bgflab.studies.cells import LAPTOP_RATES
 from bgflab.studies.study import Scale, Study
 
@@ -100,7 +99,7 @@ def test_a_bad_file_is_refused_before_any_work(line, message, tmp_path, cli):
     (tmp_path / "bad.toml").write_text(f'task = "MD"\n{line}')
     output = cli("sweep", tmp_path / "bad.toml", "--store", tmp_path / "store", status=2)
     assert message in output
-    assert output.count("\n") == 1
+    assert output.splitlines()[1:] == ["  steps ="] * ("TOML" in message)
     assert not (tmp_path / "store").exists()
 
 
@@ -159,7 +158,7 @@ def test_parts_keep_their_own_measurements_and_stacks(tmp_path):
     plan = Plan(study.at(), Store(tmp_path), device_type="cuda")
     found = [(len(members), plan.next_work(members).measurements) for members in plan.packs]
     assert found == [(1, ()), (2, (Sharpness(),)), (1, (ExtremeLength(),))]
-    assert [spec.protocol.seed for spec in study.at(part="b").specs] == [2]
+    assert [spec.protocol.seed for spec in study.at().part("b")] == [2]
 
 
 def test_the_laptop_rates_are_the_pilots_winners():
@@ -182,17 +181,34 @@ def test_every_study_runs_at_smoke_scale(name, smoke_store):
         assert set(measured["model"]) == {"rnn", "lstm", "stack_rnn", "tape_rnn"}
 
 
-def test_success_counts_and_their_intervals():
-    results = pd.DataFrame({"optimizer": ["a"] * 10 + ["b"] * 10, "seed": 0, "best_test_accuracy": 0.9})
-    counts = headline.success_counts(results.assign(final_test_accuracy=[0.89] * 10 + [1] * 10))
-    bound = 0.025 ** (1 / 10)
-    assert counts.loc["a"].tolist() == pytest.approx([10, 0, 10, 0, 1 - bound])
-    assert counts.loc["b"].tolist() == pytest.approx([10, 10, 10, bound, 1])
+def test_a_studys_table_has_its_shared_runs_and_builds_no_model(monkeypatch):
+    monkeypatch.setattr(torch.nn.Module, "__init__", None)
+    table = studies.load("optimizer_comparisons")
+    assert (len(table), (table["first_study"] == "optimizer_comparisons").sum()) == (564, 438)
+    assert table[["fitted", "solved", "blind"]].dtypes.tolist() == [bool, bool, float]
 
 
-def test_missing_runs_give_the_command_that_makes_them(tmp_path):
+@pytest.mark.parametrize(
+    ("curve", "final", "expected"),
+    [([0.5] * 6, 0.97, True), ([0.97] * 5 + [0.5], 0.5, True), ([0.5] * 5 + [1], 0.89, False)],
+)
+def test_a_run_is_fitted_at_its_end_or_for_a_while(curve, final, expected, smoke_store, tmp_path):
+    def change(record):
+        record["history"] = dict.fromkeys(record["history"], curve)
+        record["summary"]["final_train_accuracy"] = final
+
+    store = edited(smoke_store, tmp_path, change)
+    assert studies.load("paper_size_rnn", "smoke", store)["fitted"].tolist() == [expected] * 2
+
+
+def test_missing_runs_give_the_command_that_makes_them(smoke_store, tmp_path):
     with pytest.raises(runs.StoreError, match="bgflab sweep quickstart --scale paper --store"):
-        headline.stored(tmp_path, "paper")
+        studies.load("quickstart", "paper", tmp_path)
+    _, second = studies.load("quickstart", "smoke", smoke_store)["run_id"]
+    Store(tmp_path).save_record(Store(smoke_store).record(second))
+    with pytest.raises(runs.StoreError, match=r"lacks 1 of 2 runs.*partial=True"):
+        studies.load("quickstart", "smoke", tmp_path)
+    assert studies.load("quickstart", "smoke", tmp_path, partial=True)["run_id"].tolist() == [second]
 
 
 def test_committed_results_stay_small():

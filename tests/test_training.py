@@ -10,12 +10,12 @@ from torch.nn.functional import cross_entropy
 
 import bgflab
 from bgflab import evaluate, models, optim, tasks
+from bgflab.runs.grid import describe, describe_grid
+from bgflab.runs.packing import pack
 from bgflab.training import evaluation
 from bgflab.training.data import BLOCK_STEPS, TrainingData
-from bgflab.training.grid import describe, describe_grid
+from bgflab.training.lengths import LengthTrainer
 from bgflab.training.methods import METHODS
-from bgflab.training.packing import pack
-from bgflab.training.trainer import Trainer
 
 CPU = torch.device("cpu")
 
@@ -92,7 +92,7 @@ def test_defaults_are_the_papers():
 def test_the_engine_equals_a_plain_loop_over_the_public_parts(settings, make):
     settings = {"task": "SM", "hidden_size": 16, "lr": 0.01, "max_grad_norm": 0.3} | QUICK | settings
     spec = describe(**settings)
-    model, data, losses, accuracies = spec.build_model(), Trainer([spec], CPU).data, [], []
+    model, data, losses, accuracies = spec.build_model(), LengthTrainer([spec], CPU).data, [], []
     optimizer = make(model.parameters(), lr=0.01, max_grad_norm=0.3)
     for step in range(12):
         inputs, targets, mask = (part[0] for part in data.batch(step))
@@ -116,7 +116,7 @@ def test_the_engine_equals_a_plain_loop_over_the_public_parts(settings, make):
 def test_stacked_lpf_sgd_equals_the_public_one(monkeypatch):
     """The two draw their noise in different orders, so here every draw is 1."""
     spec = describe(task="SM", optimizer="lpf_sgd", hidden_size=16, lr=0.01, micro_batches=3, **QUICK)
-    model, trainer = spec.build_model(), Trainer([spec], CPU)
+    model, trainer = spec.build_model(), LengthTrainer([spec], CPU)
     monkeypatch.setattr(torch, "randn", lambda shape, **_: torch.ones(shape))
     monkeypatch.setattr(torch.Tensor, "normal_", lambda self, **_: self.fill_(1))
     optimizer = optim.LPFSGD(
@@ -138,7 +138,7 @@ def test_stacked_lpf_sgd_equals_the_public_one(monkeypatch):
 def test_stacked_swad_equals_the_public_one(validate_on):
     rule = {"start_patience": 2, "end_patience": 3}
     settings = QUICK | rule | {"steps": 120, "lr": 0.05, "validate_on": validate_on}
-    trainer = Trainer([describe(task="SM", optimizer="swad", hidden_size=16, **settings)], CPU)
+    trainer = LengthTrainer([describe(task="SM", optimizer="swad", hidden_size=16, **settings)], CPU)
     follower = trainer.stack.weights[0].clone().requires_grad_()
     follower.grad = torch.zeros_like(follower)
     public = optim.SWAD(torch.optim.SGD([follower]), **rule)

@@ -1,4 +1,4 @@
-"""Measurements that a study can ask for by name."""
+"""Measurements that a study can ask for by name, estimates and verdicts."""
 
 from typing import Any
 
@@ -6,10 +6,12 @@ from bgflab._checks import InputError, Registry
 from bgflab.analysis.lengths import AccuracyByLength, ExtremeLength
 from bgflab.analysis.sharpness import Sharpness, measure_sharpness
 from bgflab.analysis.spectra import GradientSpectra
+from bgflab.analysis.statistics import difference_of, mean_of, share_of, sign_test
 from bgflab.analysis.updates import UpdateSize
+from bgflab.analysis.verdicts import Verdicts, ranking
 from bgflab.runs.measurement import Measurement
 
-__all__ = ["measure_sharpness"]
+__all__ = ["Verdicts", "difference_of", "mean_of", "measure_sharpness", "ranking", "share_of", "sign_test"]
 
 MEASUREMENTS = Registry[type[Measurement]]("measurement")
 for _measurement in (AccuracyByLength, ExtremeLength, Sharpness, GradientSpectra, UpdateSize):

@@ -1,32 +1,10 @@
 """Where a run's training phase ends, and how much it generalises only after that."""
 
-from typing import NamedTuple
-
 import pandas as pd
 
 FIT = 0.95
 """The training accuracy at which the paper's code starts the generalisation phase."""
-SPLIT_GAIN = 0.1
-"""The least late gain that counts as a split."""
 _SMOOTHED_OVER_STEPS = 500
-
-
-class Phases(NamedTuple):
-    fitted_at: int
-    """The end of the training phase."""
-    half_gained_at: int
-    """The step by which half of `late_gain` is made. A slow creep gets there sooner than a late jump."""
-    late_gain: float
-    """The best test accuracy after `fitted_at`, less the best before."""
-
-    @property
-    def is_split(self) -> bool:
-        return self.late_gain >= SPLIT_GAIN
-
-    @property
-    def clarity(self) -> float:
-        """A split is clear if the gain is large and comes late."""
-        return self.late_gain * (self.half_gained_at - self.fitted_at)
 
 
 def smoothed(curve: "pd.Series[float]") -> "pd.Series[float]":
@@ -35,15 +13,19 @@ def smoothed(curve: "pd.Series[float]") -> "pd.Series[float]":
     return curve.rolling(count, center=True, min_periods=1).mean()
 
 
-def find_phases(history: pd.DataFrame) -> Phases | None:
-    """None for a run that never fits its training data."""
-    curves = history.set_index("step")
-    fitted = curves.index[curves["train_accuracy"] >= FIT]
-    if fitted.empty:
-        return None
-    test = smoothed(curves["test_accuracy"])
-    before, after = test.loc[: fitted[0]].max(), test.loc[fitted[0] :]
-    gain = after.max() - before
-    if gain <= 0:
-        return Phases(int(fitted[0]), int(fitted[0]), 0.0)
-    return Phases(int(fitted[0]), int(after.index[after >= before + gain / 2][0]), float(gain))
+def find_phases(history: pd.DataFrame) -> pd.DataFrame:
+    """A row for each run that fits its training data, which it does at the step `fitted_at`.
+
+    `late_gain` is the best test accuracy after that less the best before. Half of it is made by the step
+    `half_gained_at`, which a slow creep reaches sooner than a late jump.
+    """
+    rows = []
+    for run_id, curves in history.set_index("step").groupby("run_id"):
+        if (fitted := curves.index[curves["train_accuracy"] >= FIT]).empty:
+            continue
+        test = smoothed(curves["test_accuracy"])
+        before, after = test.loc[: fitted[0]].max(), test.loc[fitted[0] :]
+        gain = max(0, after.max() - before)
+        rows.append((run_id, fitted[0], gain, (after >= before + gain / 2).idxmax() if gain else fitted[0]))
+    table = pd.DataFrame(rows, columns=["run_id", "fitted_at", "late_gain", "half_gained_at"])
+    return table.set_index("run_id").astype(float)

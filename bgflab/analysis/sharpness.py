@@ -19,8 +19,9 @@ from bgflab.training.data import moved, sample_per_run
 from bgflab.training.devices import plain_modes, single_threaded
 from bgflab.training.evaluation import copy_of, evaluating, module_logits, score_model, scores
 from bgflab.training.own_tasks import task_for
+from bgflab.training.protocol import Protocol
 from bgflab.training.randomness import Stream, generator
-from bgflab.training.spec import Protocol, RunSpec
+from bgflab.training.spec import RunSpec
 
 _EXAMPLES_PER_PASS = 128
 

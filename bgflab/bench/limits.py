@@ -15,11 +15,11 @@ import torch
 
 from bgflab import models, runs
 from bgflab.bench.timing import once
+from bgflab.runs.grid import describe
 from bgflab.runs.job import Job, run_job
 from bgflab.runs.store import Store
-from bgflab.training import evaluate
-from bgflab.training.grid import describe
-from bgflab.training.trainer import Trainer
+from bgflab.training.evaluation import evaluate
+from bgflab.training.lengths import LengthTrainer
 
 # Its answers are twice as long as its inputs, so it needs the most memory.
 _LONGEST_TASK = "duplicate_string"
@@ -27,10 +27,10 @@ _LONGEST_TASK = "duplicate_string"
 
 def _train_at_paper_size(model: str, device: torch.device) -> None:
     """Steps at the longest training length, with an evaluation among them, on a block of drawn batches."""
-    trainer = Trainer([describe(task=_LONGEST_TASK, model=model)], device)
+    trainer = LengthTrainer([describe(task=_LONGEST_TASK, model=model)], device)
     batches = [trainer.data.batch(step) for step in range(500)]
     longest = max(batches, key=lambda batch: batch.inputs.shape[2])
-    trainer.step = 98
+    trainer.taken = 98
     for _ in range(3):
         trainer.learn_from(longest)
 

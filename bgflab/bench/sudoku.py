@@ -6,11 +6,11 @@ import pandas as pd
 import torch
 
 from bgflab.bench.timing import seconds_per_call
+from bgflab.runs.grid import describe
 from bgflab.sudoku.language import SKILLS
-from bgflab.training.curriculum.spec import CurriculumSpec
-from bgflab.training.curriculum.trainer import BLOCK_STEPS, CurriculumTrainer
+from bgflab.sudoku.spec import CurriculumSpec
+from bgflab.sudoku.trainer import BLOCK_STEPS, CurriculumTrainer
 from bgflab.training.data import moved, sample_per_run
-from bgflab.training.grid import describe
 from bgflab.training.randomness import Stream
 
 _SMALL = {"board_size": 4, "hidden_size": 48, "feed_forward": 128, "batch_size": 64}

@@ -11,11 +11,11 @@ from bgflab import tasks
 from bgflab.bench.baselines import PlainLoop
 from bgflab.bench.timing import matrix_rate, once, seconds_per_call
 from bgflab.models.registry import fast_path
-from bgflab.training import train
+from bgflab.runs.grid import describe, describe_grid
+from bgflab.runs.train import train
 from bgflab.training.data import BLOCK_STEPS, TrainingData
-from bgflab.training.grid import describe, describe_grid
+from bgflab.training.lengths import LengthTrainer
 from bgflab.training.spec import RunSpec
-from bgflab.training.trainer import Trainer
 
 TASK, LENGTH, STACKED = "missing_duplicate", 20, 12
 SMALL_RECURRENT = {"hidden_size": 64, "batch_size": 32}
@@ -48,7 +48,7 @@ def training_steps(device: torch.device, seconds: float) -> pd.DataFrame:
 
 def _compare(specs: list[RunSpec], device: torch.device, seconds: float, rate: float) -> dict[str, Any]:
     graph_modes = (False, True) if device.type == "cuda" else (False,)
-    trainers = [Trainer(specs, device, cuda_graphs) for cuda_graphs in graph_modes]
+    trainers = [LengthTrainer(specs, device, cuda_graphs) for cuda_graphs in graph_modes]
     baseline = functools.partial(PlainLoop(specs[0], device).step, LENGTH)
     plain, *ours = seconds_per_call([baseline, *map(_stepper, trainers)], device, seconds)
     # Batches are drawn many steps ahead, so their cost is taken over a whole block.
@@ -69,15 +69,15 @@ def _compare(specs: list[RunSpec], device: torch.device, seconds: float, rate: f
     return row | ({"speed-up with graphs": plain / ours[1]} if len(ours) > 1 else {})
 
 
-def _stepper(trainer: Trainer) -> Callable[[], None]:
+def _stepper(trainer: LengthTrainer) -> Callable[[], None]:
     """Real steps at one length, past BGF's warm-up and without evaluations."""
     protocol = trainer.protocol
     data = TrainingData(
-        trainer.task, trainer.seeds, protocol.batch_size, range(LENGTH, LENGTH + 1), 0, trainer.device
+        trainer.task, trainer.seeds, protocol.batch_size, range(LENGTH, LENGTH + 1), 0, trainer.stack.device
     )
     batches = [data.batch(step) for step in range(BLOCK_STEPS)]
     trainer.protocol = protocol.model_copy(update={"steps": 10**8, "eval_every": 10**8})
-    trainer.step = 100
+    trainer.taken = 100
     return lambda: trainer.learn_from(batches[trainer.step % BLOCK_STEPS])
 
 
@@ -86,7 +86,7 @@ def whole_runs(device: torch.device, seconds: float) -> pd.DataFrame:
     steps, rows = max(2, round(100 * seconds)), []
     for model in ("rnn", "lstm"):
         spec = describe(task=TASK, model=model, steps=steps)
-        data = Trainer([spec], device).data
+        data = LengthTrainer([spec], device).data
         lengths = [data.batch(step).inputs.shape[2] for step in range(steps)]
 
         def bare(spec: RunSpec = spec, lengths: list[int] = lengths) -> None:

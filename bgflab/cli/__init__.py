@@ -6,7 +6,7 @@ import typer
 
 from bgflab import __version__
 from bgflab._checks import InputError
-from bgflab.cli import queue, reports, sweeps, training
+from bgflab.cli import bench, queue, sweeps, training
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(training.demo)
@@ -15,8 +15,7 @@ app.command()(sweeps.sweep)
 app.command()(sweeps.status)
 app.command()(sweeps.merge)
 app.command()(queue.queue)
-app.command()(reports.bench)
-app.command()(reports.figures)
+app.command()(bench.bench)
 
 
 @app.callback(invoke_without_command=True)

@@ -9,7 +9,7 @@ import typer
 
 from bgflab._checks import InputError, Registry
 from bgflab.cli.arguments import CudaGraphs, Device, listed
-from bgflab.cli.sweeps import DryRun, StorePath, Workers, carry_out, duration, time_left
+from bgflab.cli.sweeps import DryRun, StorePath, Workers
 
 
 def queue(
@@ -28,6 +28,7 @@ def queue(
 ) -> None:
     """Work through the project's runs at the paper's size, in order. The same command resumes."""
     start = time.monotonic()
+    from bgflab.cli.sweeping import carry_out, duration, time_left
     from bgflab.runs.estimate import seconds_per_stack
     from bgflab.runs.identity import run_id
     from bgflab.runs.plan import Plan
@@ -44,7 +45,7 @@ def queue(
     for name in STUDY.scales[experiment.scale].parts:
         names.add(name, name)
     wanted = set(map(names.get, listed(row) or names.names()))
-    rows = {name: STUDY.at(experiment.scale, name).specs for name in names.names() if name in wanted}
+    rows = {name: experiment.part(name) for name in names.names() if name in wanted}
     experiment = replace(experiment, specs=[spec for specs in rows.values() for spec in specs])
     placement = Placement.checked(experiment.specs, device, workers, None, cuda_graphs)
     plan = Plan(experiment, Store(store), placement.device.type)

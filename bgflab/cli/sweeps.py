@@ -1,22 +1,14 @@
 """`bgflab sweep`, `bgflab status` and `bgflab merge`."""
 
-import math
 import re
-from collections import Counter
-from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from bgflab._checks import InputError, whole_number
-from bgflab.cli.arguments import CudaGraphs, Device, listed
-
-if TYPE_CHECKING:
-    from bgflab.runs.plan import Experiment, Plan
-    from bgflab.runs.sweep import Sweep
-    from bgflab.runs.workers import Placement
+from bgflab.cli.arguments import CudaGraphs, Device
 
 _STUDY_HELP = "A study's name, or a sweep file."
 Scale = Annotated[str | None, typer.Option(help="smoke, laptop (a study's default) or paper.")]
@@ -27,44 +19,6 @@ Optimizers = Annotated[list[str] | None, typer.Option("--optimizer", help="Only 
 Seeds = Annotated[list[str] | None, typer.Option("--seed", help="Only these seeds.")]
 Workers = Annotated[int | None, typer.Option(help="Local processes; by default one per core or GPU.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Count the runs and estimate the time.")]
-_STATES = ("done", "running", "failed", "missing")
-
-
-def _stages(study: str, scale: str | None, store: Path, *filters: list[str] | None) -> Iterator["Experiment"]:
-    """Those that the filters leave any runs of. Each is chosen only when it is asked for."""
-    from bgflab import studies
-    from bgflab.studies.study import NoSuchRuns, filtered
-
-    tasks, models, optimizers, seeds = map(listed, filters)
-    for seed in seeds:
-        if not seed.isdecimal():
-            raise InputError(f"seed must be a whole number, got {seed!r}")
-    misses, is_found = [], False
-    for stage in studies.find(study).stages(scale, store):
-        try:
-            chosen = filtered(stage, tasks, models, optimizers, [int(seed) for seed in seeds])
-        except NoSuchRuns as miss:
-            misses.append(miss)
-        else:
-            is_found = True
-            yield chosen
-    if not is_found:
-        raise misses[0]
-
-
-def _counts(plan: "Plan") -> str:
-    counts = Counter(map(plan.status, plan.run_ids))
-    number, count = plan.experiment.stage
-    name = f"{plan.experiment.study} at {plan.experiment.scale} scale"
-    name += f", stage {number} of {count}" * (count > 1)
-    return f"{name}: {len(plan.run_ids)} runs; " + ", ".join(f"{counts[state]} {state}" for state in _STATES)
-
-
-def _report_failures(plan: "Plan", failures: dict[str, str]) -> None:
-    for key, error in failures.items():
-        typer.echo(f"failed: {plan.specs[key]} ({key}): {error.strip().splitlines()[-1]}", err=True)
-    if failures:
-        typer.echo(f"Details are in {plan.store.root / 'failures'}. The next sweep tries again.", err=True)
 
 
 def sweep(
@@ -88,6 +42,7 @@ def sweep(
     cuda_graphs: CudaGraphs = False,
 ) -> None:
     """Train a study's unfinished runs. Stop it at any time; the same command resumes it."""
+    from bgflab.cli.sweeping import carry_out, stages_of, state_of, time_left
     from bgflab.runs.estimate import seconds_per_stack
     from bgflab.runs.plan import Plan
     from bgflab.runs.recognition import recognised
@@ -101,11 +56,11 @@ def sweep(
         raise InputError(f"checkpoint-every must be 0 or more seconds, got {checkpoint_every}")
     whole_number("stack-size", 1 if stack_size is None else stack_size)
     cluster, share = None if dry_run else scheduler, (int(parts[1]), int(parts[2]))
-    for experiment in _stages(study, scale, store, task, model, optimizer, seed):
+    for experiment in stages_of(study, scale, store, task, model, optimizer, seed):
         with Placement.checked(experiment.specs, device, workers, cluster, cuda_graphs) as placement:
             known = replace(experiment, specs=recognised(experiment.specs, [Store(store)], placement))
             plan = Plan(known, Store(store), placement.device.type, stack_size, share)
-            typer.echo(_counts(plan))
+            typer.echo(state_of(plan))
             if dry_run:
                 stacks = seconds_per_stack(plan, placement.device, cuda_graphs)
                 typer.echo(time_left(stacks.values(), placement.count))
@@ -119,31 +74,6 @@ def sweep(
         typer.echo(f"Once the store has all of stage {number}, this command chooses the next stage's runs.")
 
 
-def carry_out(running: "Sweep", placement: "Placement", seconds: float = math.inf) -> None:
-    try:
-        running.run(placement.workers, seconds=seconds)
-    except KeyboardInterrupt:
-        typer.echo("Stopped. Finished runs are stored, and the same command resumes the rest.", err=True)
-        raise typer.Exit(130) from None
-    typer.echo(_counts(running.plan))
-    _report_failures(running.plan, running.failures)
-    if running.failures:
-        raise typer.Exit(1)
-
-
-def duration(seconds: float) -> str:
-    units = ((86_400, "days"), (3_600, "hours"), (60, "minutes"))
-    size, unit = next((pair for pair in units if seconds >= 2 * pair[0]), (1, "seconds"))
-    return f"{seconds / size:.1f} {unit}"
-
-
-def time_left(stacks: Collection[float], workers: int) -> str:
-    return (
-        f"{len(stacks)} stacks to train: roughly {duration(max([sum(stacks) / workers, *stacks]))} with "
-        f"{workers} worker{'s' * (workers > 1)} on this machine, measurements aside"
-    )
-
-
 def status(
     study: Annotated[str | None, typer.Argument(help=f"{_STUDY_HELP} By default, all studies.")] = None,
     scale: Scale = None,
@@ -154,9 +84,11 @@ def status(
     seed: Seeds = None,
 ) -> None:
     """Count a study's runs that are done, running, failed and missing."""
+    from bgflab.cli.sweeping import report_failures, stages_of, state_of
+    from bgflab.runs.plan import Experiment, Plan
     from bgflab.runs.store import Store
     from bgflab.studies import STUDIES
-    from bgflab.studies.api import in_store
+    from bgflab.studies.api import as_stored
     from bgflab.studies.study import NoSuchRuns
 
     if not store.exists():
@@ -165,16 +97,16 @@ def status(
     misses = []
     for name in [study] if study else STUDIES.names():
         try:
-            experiments += _stages(name, scale, store, task, model, optimizer, seed)
+            experiments += stages_of(name, scale, store, task, model, optimizer, seed)
         except NoSuchRuns as miss:
             misses.append(miss)
     if not experiments:
         raise misses[0]
     for experiment in experiments:
-        plan = in_store(experiment, Store(store))
-        typer.echo(_counts(plan))
+        plan = Plan(as_stored(experiment, Store(store)), Store(store))
+        typer.echo(state_of(plan))
         failed = (key for key in plan.run_ids if plan.status(key) == "failed")
-        _report_failures(plan, {key: plan.store.failure(key) or "unknown" for key in failed})
+        report_failures(plan, {key: plan.store.failure(key) or "unknown" for key in failed})
 
 
 def merge(

@@ -2,16 +2,12 @@
 
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from bgflab._checks import InputError, whole_number
 from bgflab.cli.arguments import CudaGraphs, Device, require_writable, settings_from
-
-if TYPE_CHECKING:
-    from bgflab.training import Run
-    from bgflab.training.spec import RunSpec
 
 
 def demo(
@@ -22,11 +18,12 @@ def demo(
 ) -> None:
     """Train RNNs on Missing Duplicate with Adam and with BGF, and plot both."""
     import matplotlib
+    import pandas as pd
     import torch
 
-    from bgflab import tasks, train_many
+    from bgflab import plots, tasks, train_many
     from bgflab.plots.style import save
-    from bgflab.studies import headline, quickstart
+    from bgflab.studies import pass_mark, quickstart
     from bgflab.training.devices import choose_device
 
     matplotlib.use("agg")
@@ -44,16 +41,19 @@ def demo(
         f"reduced size: hidden {settings['hidden_size']} and batch {settings['batch_size']}, a quarter of "
         "the paper's.\n"
     )
-    results, curves = headline.as_tables(train_many(**settings, device=chosen))
+    live = train_many(**settings, device=chosen)
 
-    typer.echo(
-        f"Accuracy at length 100 at the last step (ignoring the input scores {task.blind_accuracy(100):.0%}):"
-    )
-    for name, solved in headline.success_counts(results)["solved_at_last_step"].items():
-        scores = results["final_test_accuracy"][results["optimizer"] == name]
-        shown = " ".join(f"{score:4.0%}" for score in scores)
+    blind = task.blind_accuracy(100)
+    typer.echo(f"Accuracy at length 100 at the last step (ignoring the input scores {blind:.0%}):")
+    for name in settings["optimizer"]:
+        scores = [run.final_test_accuracy for run in live if run.settings["optimizer"] == name]
+        shown, solved = (
+            " ".join(f"{score:4.0%}" for score in scores),
+            sum(score >= pass_mark(blind) for score in scores),
+        )
         typer.echo(f"  {name:<5}{shown}   {solved} of {seeds} seeds at 90% or more")
-    save(headline.figure(results, curves, "laptop"), output, dpi=150)
+    curves = pd.concat(run.history.assign(**run.settings) for run in live)
+    save(plots.learning_curves(curves, title="RNNs on Missing Duplicate, one line per seed"), output, dpi=150)
     typer.echo(f"\nSaved {output}")
 
 
@@ -75,8 +75,8 @@ def train(
     Any setting of bgflab.train works as an option: --steps 4000 --hidden-size 64 --lr 1e-3 --seed 1.
     """
     from bgflab.runs.files import write_bytes
-    from bgflab.training.api import train_specs
-    from bgflab.training.grid import describe
+    from bgflab.runs.grid import describe
+    from bgflab.runs.train import train_specs
 
     settings = settings_from(context.args)
     if "store" in settings:
@@ -90,22 +90,18 @@ def train(
     if run.diverged:
         typer.echo(f"{spec} diverged at step {run.diverged_at}; try a lower --lr", err=True)
     else:
-        _show_scores(spec, run)
+        protocol = spec.protocol
+        trained, tested = spec.score_names
+        guess = f"ignoring the input scores {spec.task.blind_accuracy(protocol.test_length):.3f} on the test"
+        typer.echo(f"{spec}: {protocol.steps:,} steps in {run.wall_time:.1f} s; {guess}")
+        for label, value in {
+            f"{trained}, last step": f"{run.final_train_accuracy:.3f}",
+            f"{tested}, last step": f"{run.final_test_accuracy:.3f}",
+            f"{tested}, best step": f"{run.best_test_accuracy:.3f}",
+            "steps to 90%": run.steps_to_90 or "not reached",
+            "steps to 95%": run.steps_to_95 or "not reached",
+        }.items():
+            typer.echo(f"  {label:<42}{value}")
     if history is not None:
         write_bytes(history, run.history.to_csv(index=False).encode())
     raise typer.Exit(int(run.diverged))
-
-
-def _show_scores(spec: "RunSpec", run: "Run") -> None:
-    protocol = spec.protocol
-    trained, tested = spec.score_names
-    guess = f"ignoring the input scores {spec.task.blind_accuracy(protocol.test_length):.3f} on the test"
-    typer.echo(f"{spec}: {protocol.steps:,} steps in {run.wall_time:.1f} s; {guess}")
-    for label, value in {
-        f"{trained}, last step": f"{run.final_train_accuracy:.3f}",
-        f"{tested}, last step": f"{run.final_test_accuracy:.3f}",
-        f"{tested}, best step": f"{run.best_test_accuracy:.3f}",
-        "steps to 90%": run.steps_to_90 or "not reached",
-        "steps to 95%": run.steps_to_95 or "not reached",
-    }.items():
-        typer.echo(f"  {label:<42}{value}")

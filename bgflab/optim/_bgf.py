@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import ParamsT
 
-from bgflab.optim import _window
+from bgflab.optim import _filter
 from bgflab.optim._modes import outside_inference_mode
-from bgflab.optim._norms import global_norm, norms, precise
+from bgflab.optim._norms import global_norm, precise
 from bgflab.optim._validation import free_bytes, require_count, require_flag, require_number
 from bgflab.optim._wrapper import Wrapper
 
@@ -145,56 +145,15 @@ class BGFWrapper(Wrapper):
         states = [self._own_state[parameter] for parameter in parameters]
         warm = [i for i, state in enumerate(states) if state["count"] >= settings["window"]]
         if not settings["past_only"]:
-            _record(settings, states, gradients)
+            _filter.record(settings, states, gradients)
         mixed = list(gradients)
         if warm and settings["balance"] != 0:
-            results = _mixed(settings, [gradients[i] for i in warm], [states[i] for i in warm])
+            results = _filter.mixed(settings, [states[i] for i in warm], [gradients[i] for i in warm])
             for i, result in zip(warm, results, strict=True):
                 mixed[i] = result
         if settings["past_only"]:
-            _record(settings, states, gradients)
+            _filter.record(settings, states, gradients)
         return mixed
-
-
-def _record(settings: dict[str, Any], states: list[dict[str, Any]], gradients: list[Tensor]) -> None:
-    if torch.is_grad_enabled():
-        # Earlier steps' graphs still need the old history.
-        for state in states:
-            state.update({key: value.clone() for key, value in state.items() if key != "count"})
-    if settings["ema"] is None:
-        _window.push([state["queue"] for state in states], [state["count"] for state in states], gradients)
-    else:
-        weights = [1.0 - float(settings["ema"]) if state["count"] else 1.0 for state in states]
-        torch._foreach_lerp_([state["average"] for state in states], gradients, weights)
-    for state in states:
-        state["count"] += 1
-
-
-def _mixed(settings: dict[str, Any], gradients: list[Tensor], states: list[dict[str, Any]]) -> list[Tensor]:
-    balance = float(settings["balance"])
-    if settings["ema"] is None:
-        lows = _window.totals([state["queue"] for state in states], [state["count"] for state in states])
-    else:
-        lows = [state["average"] for state in states]
-    if not settings["normalize"]:
-        terms = settings["window"] if settings["ema"] is None else 1
-        return list(torch._foreach_add(gradients, lows, alpha=balance / terms))
-
-    sizes = norms([*gradients, *lows])
-    scales = []
-    for i, (size, low_size) in enumerate(zip(sizes[: len(lows)], sizes[len(lows) :], strict=True)):
-        if low_size > size / torch.finfo(lows[i].dtype).max:
-            scales.append(balance * size / low_size)
-        else:
-            # With g itself as `low`, the mixture is g.
-            lows[i] = gradients[i].clone()
-            scales.append(balance + 0 * size)
-    if settings["ema"] is None and not torch.is_grad_enabled():
-        torch._foreach_mul_(lows, scales)
-    else:
-        lows = list(torch._foreach_mul(lows, scales))
-    torch._foreach_add_(lows, gradients, alpha=1 - balance)
-    return lows
 
 
 def _clipped(parts: list[_Part], gradients: list[list[Tensor]]) -> list[list[Tensor]]:

@@ -74,7 +74,7 @@ def automaton_figure(
     automaton: Automaton, symbols: str, hidden: NDArray[np.float32], states: NDArray[np.int64], title: str
 ) -> Figure:
     """`hidden` has a row for each of the automaton's `states`."""
-    figure, (left, right) = plt.subplots(1, 2, figsize=(11.5, 3.8), layout="constrained")
+    figure, (left, right) = plt.subplots(1, 2, figsize=(8.4, 3.2), layout="constrained")
     figure.suptitle(title, fontsize="medium")
     _draw_states(left, hidden, states)
     _draw_automaton(right, automaton, symbols)

@@ -36,7 +36,7 @@ def _draw(axes: Axes, question: Question) -> None:
     axes.set(xlim=(0.5, size + 0.5), ylim=(size + 0.5, 0.5), xticks=places, yticks=places, aspect=1)
     axes.set(xlabel="column", ylabel="row")
     axes.tick_params(length=0, labelsize=8)
-    axes.set_title(_heading(question), fontsize=10)
+    axes.set_title(_heading(question), fontsize=9.5)
 
 
 def sudoku_boards(*questions: Question) -> Figure:
@@ -44,7 +44,7 @@ def sudoku_boards(*questions: Question) -> Figure:
     if not questions or not all(isinstance(each, Question) for each in questions):
         kinds = ", ".join(type(each).__name__ for each in questions) or "none"
         raise InputError(f"sudoku_boards takes questions, each as its own argument; got {kinds}")
-    size = (1 + 3.2 * len(questions), 4.5)
+    size = (0.3 + 2.7 * len(questions), 3.6)
     figure, grid = plt.subplots(1, len(questions), figsize=size, squeeze=False, layout="constrained")
     for axes, question in zip(grid[0], questions, strict=True):
         _draw(axes, question)

@@ -1,71 +1,152 @@
 """Accuracy against training step and against input length, one line per run."""
 
-import itertools
-from collections.abc import Sequence
+from contextlib import ContextDecorator
+from typing import Any, cast
 
+import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
+import seaborn as sns
 from matplotlib.figure import Figure
-from matplotlib.ticker import StrMethodFormatter
+from matplotlib.lines import Line2D
+from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter, StrMethodFormatter
 
-from bgflab.plots.style import GUIDE, accuracy_axis, accuracy_panels, add_legend, looks
+from bgflab.plots.style import GUIDE, STYLE, WIDTH, draw_blind, palette
 from bgflab.tasks import Task
 from bgflab.tasks.levels import blind, train_blind
 
-
-def _draw_runs(axes: Axes, table: pd.DataFrame, x: str, y: str) -> None:
-    methods = looks(table["optimizer"])
-    runs = table.groupby(["optimizer", "run_id" if "run_id" in table else "seed"], sort=False)
-    for _, run in runs:
-        colour = methods[run["optimizer"].iloc[0]][1]
-        axes.plot(run[x], run[y], color=colour, linewidth=1.2, alpha=0.8 if len(runs) <= 12 else 0.5)
-    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+_styled = cast(ContextDecorator, plt.rc_context(STYLE))
 
 
-def train_and_test_curves(
-    histories: Sequence[pd.DataFrame], blinds: Sequence[float], title: str, headings: tuple[str, str]
-) -> Figure:
-    """A row of two panels for each history. `blinds` and `headings` are for training and for the test."""
-    figure, panels = accuracy_panels(2, min(blinds), title, rows=len(histories))
-    columns = zip(("train_accuracy", "test_accuracy"), blinds, headings, strict=True)
-    for axes, (history, (column, level, heading)) in zip(
-        panels, itertools.product(histories, columns), strict=True
-    ):
-        _draw_runs(axes, history, "step", column)
-        accuracy_axis(axes, level)
-        axes.set(title=heading, xlabel="training step", xlim=(0, None))
-    add_legend(figure, looks(histories[0]["optimizer"]))
+def _as_text(text: str) -> str:
+    """Keeps Matplotlib from reading a user's text as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def _without_runs(title: str) -> Figure:
+    figure, axes = plt.subplots(figsize=(7, 0.6))
+    axes.text(0.5, 0.5, f"{_as_text(title)}\nThere are none.", ha="center", va="center")
+    axes.set_axis_off()
     return figure
 
 
-def length_headings(train_length: int, test_length: int) -> tuple[str, str]:
-    return f"Training lengths, 1 to {train_length}", f"Unseen length {test_length}"
+def _lines(table: pd.DataFrame, x: str, title: str, **facets: Any) -> sns.FacetGrid:
+    # A categorical column keeps a method's colour in a figure that lacks one before it.
+    names = table["optimizer"]
+    colours = palette(names.cat.categories if names.dtype == "category" else names)
+    fitted = table["fitted"] if "fitted" in table else pd.Series(True, table.index)
+    grid = sns.relplot(
+        table.assign(fitted=fitted, panel=table["panel"].map(_as_text)),
+        kind="line",
+        x=x,
+        y="accuracy",
+        units="run_id" if "run_id" in table else "seed",
+        estimator=None,
+        hue="optimizer",
+        palette=colours,
+        # The first is wider, so that it shows where others cover it.
+        size="optimizer",
+        sizes=dict.fromkeys(colours, 1.1) | dict.fromkeys(list(colours)[:1], 2.2),
+        style="fitted",
+        dashes={True: "", False: (3, 2)},
+        alpha=0.8,
+        col="panel",
+        legend=False,
+        facet_kws={"sharex": x == "length"},
+        **facets,
+    )
+    grid.set_titles("{col_name}")
+    draw_blind(grid, x if x == "length" else None)
+    for axes in grid.axes.flat:
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    keys = [Line2D([], [], color=colour, label=_as_text(name)) for name, colour in colours.items()]
+    keys += [Line2D([], [], color=GUIDE, linestyle=":", label="blind guess")]
+    keys += [Line2D([], [], color=GUIDE, linestyle="--", label="unfitted")] * (not fitted.all())
+    grid.figure.set_layout_engine("constrained")
+    grid.figure.legend(handles=keys, loc="outside lower center", ncols=min(len(keys), 7))
+    grid.figure.suptitle(_as_text(title))
+    return grid
 
 
+@_styled
 def learning_curves(
     history: pd.DataFrame,
     *,
-    task: str | Task,
+    task: str | Task | None = None,
     title: str = "",
     train_length: int = 40,
     test_length: int = 100,
+    by: str | None = None,
 ) -> Figure:
-    """`history` holds the rows of several runs' histories, with columns `optimizer` and `seed` added."""
-    blinds = train_blind(task, train_length), blind(task, test_length)
-    return train_and_test_curves([history], blinds, title, length_headings(train_length, test_length))
+    """`history` holds several runs' histories, with columns `optimizer` and `seed` added.
+
+    Columns named `task`, `train_length` and `test_length` stand in for those arguments. Each value of the
+    column `by` gets a row of panels.
+    """
+    if history.empty:
+        return _without_runs(title)
+    panels = []
+    for name, rows in history.groupby(by, sort=False) if by else [("", history)]:
+        first, heading = rows.iloc[0], f"{by if by in ('lr', 'steps') else ''} {name}\n".lstrip()
+        trained, tested = first.get("train_length", train_length), first.get("test_length", test_length)
+        if "blind" not in rows:
+            own = first["task"] if task is None else task
+            rows = rows.assign(train_blind=train_blind(own, trained), blind=blind(own, tested))
+        training = rows.assign(accuracy=rows["train_accuracy"], blind=rows["train_blind"])
+        panels += [
+            training.assign(panel=f"{heading}Training lengths, 1 to {trained}"),
+            rows.assign(accuracy=rows["test_accuracy"], panel=f"{heading}Unseen length {tested}"),
+        ]
+    height = 3.4 if len(panels) == 2 else 2.5
+    grid = _lines(
+        pd.concat(panels, ignore_index=True),
+        "step",
+        title,
+        col_wrap=2,
+        height=height,
+        aspect=WIDTH / 2 / height,
+    )
+    for axes in grid.axes.flat:
+        axes.xaxis.set(
+            major_locator=MaxNLocator(5, integer=True), major_formatter=StrMethodFormatter("{x:,.0f}")
+        )
+    return grid.set_xlabels("training step").figure
 
 
+@_styled
 def accuracy_by_length(
-    table: pd.DataFrame, *, task: str | Task, title: str = "", train_length: int = 40
+    table: pd.DataFrame,
+    *,
+    task: str | Task | None = None,
+    title: str = "",
+    train_length: int = 40,
+    by: str | None = None,
 ) -> Figure:
-    """`table` holds the rows of several results of `evaluate`, with columns `optimizer` and `seed` added."""
-    levels = pd.Series({length: blind(task, length) for length in sorted(set(table["length"]))})
-    figure, (axes,) = accuracy_panels(1, levels.min(), title)
-    accuracy_axis(axes, levels)
-    axes.set(xscale="log", xlabel="input length")
-    _draw_runs(axes, table, "length", "accuracy")
-    axes.margins(x=0)
-    axes.axvspan(min(table["length"].min(), train_length), train_length, color=GUIDE, alpha=0.12, linewidth=0)
-    axes.annotate("training lengths", (0.01, 0.03), xycoords="axes fraction", color=GUIDE)
-    add_legend(figure, looks(table["optimizer"]))
-    return figure
+    """`table` holds several results of `evaluate`, with columns `optimizer` and `seed` added.
+
+    Columns named `task` and `train_length` stand in for those arguments. Each value of the column `by` gets a
+    panel. The training lengths are shaded.
+    """
+    if table.empty:
+        return _without_runs(title)
+    defaults: dict[str, Any] = {"task": task, "train_length": train_length}
+    table = table.assign(**{name: value for name, value in defaults.items() if name not in table})
+    if "blind" not in table:
+        owners = table["task"] if task is None else [task] * len(table)
+        table = table.assign(blind=list(map(blind, owners, table["length"])))
+    table = table.assign(panel=table[by].astype(str) if by else "").reset_index(drop=True)
+    columns = min(4, table["panel"].nunique())
+    height = np.interp(columns, [1, 4], [3.6, 2])
+    grid = _lines(
+        table, "length", title, col_wrap=columns, height=height, aspect=min(2, WIDTH / columns / height)
+    )
+    shortest = table["length"].min()
+    for axes, trained in zip(
+        grid.axes.flat, table.groupby("panel", sort=False)["train_length"].first(), strict=True
+    ):
+        axes.axvspan(min(shortest, trained), trained, color=GUIDE, alpha=0.12, linewidth=0)
+        axes.set_xscale("log")
+        axes.margins(x=0)
+        axes.xaxis.set_major_locator(LogLocator(numticks=9))
+        axes.xaxis.set(major_formatter=StrMethodFormatter("{x:,.0f}"), minor_formatter=StrMethodFormatter(""))
+    return grid.set_xlabels("input length").figure

@@ -16,17 +16,17 @@ import numpy as np
 import torch
 from torch import nn
 
+from bgflab.runs.grid import trainer_for
 from bgflab.runs.identity import storable
 from bgflab.runs.provenance import hardware
 from bgflab.tasks import Task
 from bgflab.training.data import sample_per_run
 from bgflab.training.evaluation import evaluate
 from bgflab.training.fingerprint import fingerprint, own_modules
-from bgflab.training.methods.own import built_optimizer
+from bgflab.training.lengths import LengthTrainer
+from bgflab.training.own_parts import built_optimizer
 from bgflab.training.randomness import Stream, as_global, generator
 from bgflab.training.spec import RunSpec
-from bgflab.training.trainer import Trainer
-from bgflab.training.trainers import trainer_for
 
 Trace = dict[str, Any]
 """The PARTS, each None if it differs from one try to the next, and the hardware."""
@@ -107,7 +107,7 @@ def _first_steps(spec: RunSpec, device: torch.device) -> list[float]:
         if not trainer.is_done:
             trainer.advance()
         numbers += [each.double().norm().item() for each in (before, stack.gradients, stack.weights - before)]
-    if isinstance(trainer, Trainer):
+    if isinstance(trainer, LengthTrainer):
         with trainer.updater.final_weights():
             numbers.append(trainer.stack.score(trainer.data.batch(_STEPS))[0].item())
     return numbers

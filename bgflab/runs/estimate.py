@@ -7,15 +7,14 @@ from collections.abc import Callable, Hashable, Sequence
 import loky
 import torch
 
+from bgflab.runs.grid import trainer_for
 from bgflab.runs.plan import Plan
 from bgflab.tasks import Batch
-from bgflab.training.curriculum.spec import CurriculumSpec
-from bgflab.training.curriculum.trainer import CurriculumTrainer
 from bgflab.training.data import BLOCK_STEPS, moved, sample_per_run
 from bgflab.training.devices import single_threaded, synchronize
+from bgflab.training.lengths import LengthTrainer
 from bgflab.training.randomness import Stream
 from bgflab.training.spec import RunSpec
-from bgflab.training.trainer import Trainer
 
 _TIMED_TEST_EXAMPLES = 32
 
@@ -35,9 +34,8 @@ def seconds_per_stack(
             specs = [plan.specs[key] for key in work.run_ids]
             first = specs[0]
             steps = first.protocol.steps - (work.checkpoint_step or 0)
-            if isinstance(first, CurriculumSpec):
-                # Only the last phase is taken once per run.
-                steps += (len(specs) - 1) * min(steps, first.protocol.hidden_single_steps)
+            if first.own_steps:
+                steps += (len(specs) - 1) * min(steps, first.own_steps)
                 specs = [first]
             samples.setdefault(shape := _shape(specs), specs)
             stacks[work.run_ids] = shape, steps
@@ -57,7 +55,7 @@ def _shape(specs: Sequence[RunSpec]) -> Hashable:
     """Equal for stacks whose steps take about as long."""
     first, protocol = specs[0], specs[0].protocol
     model = (first.architecture, first.model_options, first.method.updater, len(specs), protocol.batch_size)
-    if isinstance(first, CurriculumSpec):
+    if not first.has_lengths:
         return model
     # Lengths that differ by a token or two cost the same.
     answers = round(2 * first.task.output_length(protocol.train_length) / protocol.train_length)
@@ -84,10 +82,10 @@ def _seconds_per_step_of_each(
 
 @torch.no_grad()
 def _seconds_per_step(specs: Sequence[RunSpec], device: torch.device, cuda_graphs: bool) -> float:
-    if isinstance(specs[0], CurriculumSpec):
+    trainer = trainer_for(specs, device, cuda_graphs)
+    if not isinstance(trainer, LengthTrainer):
         # Without evaluations, whose cost depends on how well the model writes.
-        return _best_of_two(CurriculumTrainer([specs[0]], device).advance, device)
-    trainer = Trainer(specs, device, cuda_graphs)
+        return _best_of_two(trainer.advance, device)
     protocol = trainer.protocol
     length = (protocol.train_length + 1) // 2
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bgflab._checks import Component, Options
-from bgflab.training.curriculum.spec import CurriculumSpec
+from bgflab.runs.grid import family_of
 from bgflab.training.fingerprint import fingerprint
 from bgflab.training.spec import RunSpec
 
@@ -36,9 +36,7 @@ def run_id(spec: RunSpec) -> str:
             "task": [spec.task.name, spec.task_fingerprint],
             "model": _part(spec.architecture, spec.model_options),
             "optimizer": _part(spec.method, spec.method_options),
-            "protocol": stated(
-                spec.protocol, "curriculum" if isinstance(spec, CurriculumSpec) else "protocol"
-            ),
+            "protocol": stated(spec.protocol, family_of(spec).protocol_name),
         }
     )
     return whole[:STEM] + (spec.id_ending or whole[STEM:])

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from bgflab.runs import archive, behaviour
+from bgflab.runs.grid import trainer_for
 from bgflab.runs.identity import storable, training_of
 from bgflab.runs.measurement import Measurement, Table
 from bgflab.runs.provenance import provenance
@@ -19,7 +20,6 @@ from bgflab.training.methods.own import OwnOptimizer
 from bgflab.training.result import Run
 from bgflab.training.spec import RunSpec
 from bgflab.training.trainer import Trainer
-from bgflab.training.trainers import AnyTrainer, trainer_for
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _measure_stored(job: Job, weights: bytes, device: torch.device) -> list[Outc
     return [Outcome(measurements=tables, error=error)]
 
 
-def _trainer(job: Job, device: torch.device, checkpoint: bytes | None) -> AnyTrainer:
+def _trainer(job: Job, device: torch.device, checkpoint: bytes | None) -> Trainer:
     trainer = trainer_for(job.specs, device, job.cuda_graphs)
     if isinstance(trainer, Trainer):
         trainer.probes = {each.key: each.probe(trainer) for each in job.measurements if each.watches_training}
@@ -119,7 +119,7 @@ def _train(job: Job, device: torch.device) -> Paused | list[Outcome]:
     return outcomes
 
 
-def _faithful_checkpoint(job: Job, trainer: AnyTrainer) -> bytes | None:
+def _faithful_checkpoint(job: Job, trainer: Trainer) -> bytes | None:
     """None if a user's model or optimizer holds state that a checkpoint would lose."""
     if not job.specs[0].has_own_parts:
         return archive.pack(trainer.state_dict(), job.label | {"step": trainer.step})
@@ -172,7 +172,7 @@ def _short_loss(spec: RunSpec, run: Run) -> float | None:
         return None
 
 
-def _record(spec: RunSpec, run: Run, trainer: AnyTrainer) -> dict[str, Any]:
+def _record(spec: RunSpec, run: Run, trainer: Trainer) -> dict[str, Any]:
     settings = dict(run.settings)
     if isinstance(trainer.updater, OwnOptimizer) and "optimizer_lr" not in settings:
         settings.setdefault("optimizer_lr" if "model_lr" in settings else "lr", trainer.updater.first_rate)

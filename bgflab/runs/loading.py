@@ -8,11 +8,11 @@ from torch import nn
 from bgflab._checks import InputError
 from bgflab.runs import archive, behaviour
 from bgflab.runs.files import StoreError
+from bgflab.runs.grid import describe
 from bgflab.runs.identity import OMITTED
 from bgflab.runs.store import Store
 from bgflab.runs.tables import StorePath, complete_settings, stored_records
 from bgflab.training.evaluation import evaluate
-from bgflab.training.grid import describe
 from bgflab.training.spec import RunSpec
 
 _PROTOCOL = ("confound", "confound_rate", "train_length", "test_length", "test_examples", "seed")

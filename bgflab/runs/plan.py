@@ -7,9 +7,8 @@ from typing import Any
 from bgflab._checks import InputError
 from bgflab.runs.identity import run_id, short_hash
 from bgflab.runs.measurement import Measurement
+from bgflab.runs.packing import effort, pack
 from bgflab.runs.store import Store
-from bgflab.training.curriculum.spec import CurriculumSpec
-from bgflab.training.packing import effort, pack
 from bgflab.training.spec import RunSpec
 
 
@@ -25,15 +24,20 @@ class Experiment:
     """For the runs that do not take `measurements`."""
     stage: tuple[int, int] = (1, 1)
     """Which of how many. The runs of a later one depend on the results of those before it."""
+    parts: Mapping[RunSpec, str | int] = field(default_factory=dict)
+    """The groups or stages that runs belong to."""
 
     def __post_init__(self) -> None:
         for spec in self.specs:
             for measurement in self.measurements_for(spec):
-                if isinstance(spec, CurriculumSpec):
+                if not spec.has_lengths:
                     raise InputError(
-                        f"{measurement.name} cannot be taken on Sudoku, whose scores are in the history"
+                        f"{measurement.name} cannot be taken on {spec.task.name}; its history has its scores"
                     )
                 measurement.check(spec)
+
+    def part(self, name: str) -> list[RunSpec]:
+        return [spec for spec, part in self.parts.items() if part == name]
 
     def measurements_for(self, spec: RunSpec) -> tuple[Measurement, ...]:
         """The same for all runs of a stack."""

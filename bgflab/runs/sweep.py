@@ -14,9 +14,9 @@ from typing import Any
 from bgflab.runs import archive
 from bgflab.runs.identity import storable
 from bgflab.runs.job import Job, Outcome, Paused
+from bgflab.runs.packing import effort_per_step
 from bgflab.runs.plan import Plan, Work
 from bgflab.runs.workers import Future, Workers
-from bgflab.training.packing import effort_per_step
 from bgflab.training.progress import progress_bar
 
 _POLL_SECONDS = 0.2

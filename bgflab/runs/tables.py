@@ -9,9 +9,9 @@ import pandas as pd
 
 from bgflab._checks import InputError, fold, unknown
 from bgflab.runs.files import StoreError
+from bgflab.runs.grid import OTHER_FAMILIES, USUAL
 from bgflab.runs.identity import OMITTED
 from bgflab.runs.store import Store
-from bgflab.training.curriculum import spec as curriculum
 from bgflab.training.result import CURVES, SUMMARY
 
 StorePath = str | os.PathLike[str]
@@ -19,7 +19,6 @@ Part = tuple[str, dict[str, list[Any]]]
 """A run's id, and columns of its rows."""
 
 _LEADING = ("run_id", "task", "model", "hidden_size", "optimizer", "seed", "steps")
-_SUDOKU_OMITTED = {name: OMITTED["curriculum"][name] for name in curriculum.SETTINGS}
 _NULLABLE = (
     "final_test_accuracy",
     "best_test_accuracy",
@@ -47,11 +46,12 @@ def stored_records(
 def complete_settings(record: dict[str, Any]) -> dict[str, Any]:
     """A run stored before a setting existed had the value that ids leave out."""
     settings = record["settings"]
-    is_sudoku = settings["model"] == curriculum.SUDOKU_MODEL.name
+    family = next((each for each in OTHER_FAMILIES if each.model_name == settings["model"]), USUAL)
+    general = {key: value for key, value in OMITTED[family.protocol_name].items() if key in family.settings}
     parts = (
         OMITTED.get(settings[role], {}) for role in ("model", "optimizer") if role not in record["own_parts"]
     )
-    omitted = ChainMap(_SUDOKU_OMITTED if is_sudoku else OMITTED["protocol"], *parts)
+    omitted = ChainMap(general, *parts)
     return settings | {name: value for name, value in omitted.items() if name not in settings}
 
 
@@ -64,13 +64,17 @@ def load(store: StorePath) -> pd.DataFrame:
 
 
 def load_runs(store: StorePath, run_ids: Iterable[str] | None) -> pd.DataFrame:
+    return runs_table(stored_records(store, run_ids))
+
+
+def runs_table(records: Iterable[dict[str, Any]]) -> pd.DataFrame:
     rows = [
         complete_settings(record)
         | record["summary"]
         | record["provenance"]
         | {f"{role}_version": version for role, version in record["own_parts"].items()}
         | {key: record.get(key) for key in ("run_id", "first_study", "first_scale")}
-        for record in stored_records(store, run_ids)
+        for record in records
     ]
     table = pd.DataFrame(rows)
     table = table.reindex(columns=list(dict.fromkeys([*_LEADING, *SUMMARY, *table.columns])))

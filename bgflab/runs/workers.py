@@ -18,8 +18,8 @@ import torch
 from bgflab._checks import InputError, unknown, whole_number
 from bgflab.runs.job import Job, run_job
 from bgflab.runs.shipping import shipped
-from bgflab.training.api import checked_device
-from bgflab.training.methods.own import require_buildable
+from bgflab.runs.train import checked_device
+from bgflab.training.own_parts import require_buildable
 from bgflab.training.spec import RunSpec
 
 Future = concurrent.futures.Future[Any]

@@ -1,4 +1,4 @@
-"""Studies: which runs to make, at which scale."""
+"""Studies: which runs to make at which scale, and their tables."""
 
 from pathlib import Path
 
@@ -19,9 +19,12 @@ from bgflab.studies import (
     sudoku_oodg,
     train_test_splitting,
 )
-from bgflab.studies.stored import StoredRuns
 from bgflab.studies.study import Study
 from bgflab.studies.sweep_file import read_sweep_file
+from bgflab.studies.tables import RESULTS, sizes, study_measurement, study_runs
+from bgflab.tasks.levels import pass_mark
+
+__all__ = ["RESULTS", "load", "load_measurement", "pass_mark", "sizes"]
 
 STUDIES = Registry[Study]("study")
 for _module in (
@@ -47,9 +50,25 @@ def find(name_or_file: StorePath) -> Study:
     return STUDIES.get(str(name_or_file))
 
 
-def load(study: StorePath, scale: str | None = None, *, store: StorePath) -> pd.DataFrame:
+def load(
+    study: StorePath, scale: str | None = None, store: StorePath = RESULTS, *, partial: bool = False
+) -> pd.DataFrame:
     """One row for each run of a study or sweep file, those that it shares with other studies too.
 
-    The columns are those of `runs.load`, and `blind`, `train_blind`, `fitted` and `solved`.
+    The columns are those of `runs.load`, and `blind`, `train_blind`, `fitted`, `solved` and `level`. A study
+    with groups of runs adds `part`, and one that chooses its later runs adds `stage`. A run that diverged
+    counts as guessing blindly. Unless `partial`, a missing run is an error.
     """
-    return StoredRuns(find(study), scale, store).table
+    return study_runs(find(study), scale, store, partial)
+
+
+def load_measurement(
+    study: StorePath,
+    name: str,
+    scale: str | None = None,
+    store: StorePath = RESULTS,
+    *,
+    partial: bool = False,
+) -> pd.DataFrame:
+    """The rows of one of the study's measurements. Those with a `length` also get `blind` and `solved`."""
+    return study_measurement(find(study), name, scale, store, partial)

@@ -7,13 +7,13 @@ import pandas as pd
 import torch
 
 from bgflab.analysis import measurements_from
+from bgflab.runs.grid import describe_grid
 from bgflab.runs.plan import Experiment, Plan
 from bgflab.runs.recognition import recognised
 from bgflab.runs.store import Store
 from bgflab.runs.sweep import Sweep
 from bgflab.runs.tables import StorePath, load_runs
 from bgflab.runs.workers import Placement
-from bgflab.training.grid import describe_grid
 
 
 def sweep(
@@ -56,9 +56,9 @@ def carry_out(
     return plan.run_ids
 
 
-def in_store(experiment: Experiment, store: Store) -> Plan:
+def as_stored(experiment: Experiment, store: Store) -> Experiment:
     """For reading what a store has. A user's code is tried on this machine, to tell which runs are its."""
     if not (own := [spec for spec in experiment.specs if spec.has_own_code]):
-        return Plan(experiment, store)
+        return experiment
     with Placement.checked(own, "auto", 1, None, False) as placement:
-        return Plan(replace(experiment, specs=recognised(experiment.specs, [store], placement)), store)
+        return replace(experiment, specs=recognised(experiment.specs, [store], placement))

@@ -9,7 +9,7 @@ from bgflab.studies.selection import winners
 from bgflab.studies.study import Grid, Scale, Study, smoke
 
 # All in which the paper's Table 1 has BGF more than 20 points ahead.
-CELLS = [
+_CELLS = [
     ("missing_duplicate", "rnn"),
     ("missing_duplicate", "tape_rnn"),
     ("modular_arithmetic_brackets", "tape_rnn"),
@@ -17,14 +17,14 @@ CELLS = [
     ("bucket_sort", "transformer_alibi"),
 ]
 # Each optimizer tries every rate with both values of one more setting.
-KNOBS = {
+_KNOBS = {
     "adam": ("momentum", [0.9, 0.99]),
     "bgf": ("balance", [0.1, 0.3]),
     "add": ("balance", [1.0, 5.0]),
     "adamw": ("weight_decay", [0.01, 0.1]),
 }
 _RATES = [3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2]
-FIRST_TUNING_SEED = 100
+_FIRST_TUNING_SEED = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +40,7 @@ class _Design:
     rates: list[float] = field(default_factory=_RATES.copy)
 
     def trials(self) -> list[Grid]:
-        seeds = range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + self.tuning_seeds)
+        seeds = range(_FIRST_TUNING_SEED, _FIRST_TUNING_SEED + self.tuning_seeds)
         return [
             {
                 **sizes,
@@ -53,29 +53,32 @@ class _Design:
                 knob: values,
             }
             for (task, model), sizes in self.sizes.items()
-            for optimizer, (knob, values) in KNOBS.items()
+            for optimizer, (knob, values) in _KNOBS.items()
         ]
 
-    def tests(self, tuned: pd.DataFrame) -> list[Grid]:
-        """Each optimizer's best trial, and BGF's with one setting changed at a time."""
+    def tests(self, runs: pd.DataFrame) -> list[Grid]:
+        """Each optimizer's best trial, on fresh seeds."""
         seeds = range(FIRST_FRESH_SEED, FIRST_FRESH_SEED + self.fresh_seeds)
-        chosen = winners(tuned, ["task", "model", "optimizer"])["settings"]
-        best = [{**settings, **self.testing, "seed": seeds} for settings in chosen]
-        filtered = [grid for grid in best if grid["optimizer"] == "bgf"]
-        return [*best, *(grid | {name: values} for grid in filtered for name, values in self.varied.items())]
+        chosen = winners(runs[runs["seed"] >= _FIRST_TUNING_SEED], ["task", "model", "optimizer"])["settings"]
+        return [{**settings, **self.testing, "seed": seeds} for settings in chosen]
+
+    def variations(self, runs: pd.DataFrame) -> list[Grid]:
+        """BGF's, with one setting changed at a time."""
+        best = [grid for grid in self.tests(runs) if grid["optimizer"] == "bgf"]
+        return [{**grid, name: values} for grid in best for name, values in self.varied.items()]
 
     def scale(self) -> Scale:
-        return Scale(self.trials(), later=[self.tests])
+        return Scale(self.trials(), later=[self.tests, self.variations])
 
 
 def _laptop_sizes(task: str, model: str) -> Grid:
     return laptop_cell(task, model, "adam") | {"eval_every": 1000}
 
 
-_LAPTOP = _Design(sizes={cell: _laptop_sizes(*cell) for cell in CELLS}, tuning_seeds=3)
-_PAPER = _Design(sizes={cell: {} for cell in CELLS}, tuning_seeds=5)
+_LAPTOP = _Design(sizes={cell: _laptop_sizes(*cell) for cell in _CELLS}, tuning_seeds=3)
+_PAPER = _Design(sizes={cell: {} for cell in _CELLS}, tuning_seeds=5)
 _SMOKE = _Design(
-    sizes={cell: smoke([_laptop_sizes(*cell)])[0] for cell in (CELLS[0], CELLS[3])},
+    sizes={cell: smoke([_laptop_sizes(*cell)])[0] for cell in (_CELLS[0], _CELLS[3])},
     tuning_seeds=1,
     fresh_seeds=3,
     tuning={"test_length": 6},

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from bgflab._checks import InputError, Options
+from bgflab.runs.grid import USUAL, axis, describe_grid, family_for, meaningful_keys
 from bgflab.studies.cells import LAPTOP_RATES, has_own_rate, laptop_cell, paper_cell
 from bgflab.studies.study import smoke, with_length_seed
-from bgflab.training.grid import axis, describe_grid, is_sudoku, meaningful_keys
 from bgflab.training.own_parts import find_architecture, find_method
 from bgflab.training.own_tasks import find_task
-from bgflab.training.spec import RESERVED_NAMES, Protocol, RunSpec
+from bgflab.training.protocol import RESERVED_NAMES, Protocol
+from bgflab.training.spec import RunSpec
 
 Settings = Mapping[str, Any]
 
@@ -102,8 +103,8 @@ class Matched(NamedTuple):
 def matched(scale: str, task: Any, model: Any, optimizer: Any, settings: Settings) -> Matched:
     """A method's own settings override the shared ones, and those the benchmark's."""
     tasks, models, optimizers = axis("task", task), _entries("model", model), _entries("optimizer", optimizer)
-    if is_sudoku(tasks):
-        raise InputError("compare is for tasks with lengths; train sudoku with bgflab.sweep")
+    if (family := family_for(tasks)) is not USUAL:
+        raise InputError(f"compare is for tasks with lengths; train {family.task_name} with bgflab.sweep")
     everything = {"model": [each.part for each in models], "optimizer": [each.part for each in optimizers]}
     if strays := settings.keys() - meaningful_keys({**settings, **everything}):
         describe_grid(task=task, **everything, **{key: settings[key] for key in strays})  # Names the fault.

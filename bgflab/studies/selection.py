@@ -17,7 +17,8 @@ class Levels:
 
     def blind(self, spec: RunSpec, length: int, level: Callable[[Any, int], float] = blind) -> float:
         if (key := (spec.task_key, length, level)) not in self._known:
-            self._known[key] = level(spec.plain_task if spec.task_fingerprint else spec.task.name, length)
+            is_named = spec.has_lengths and not spec.task_fingerprint
+            self._known[key] = level(spec.task.name if is_named else spec.plain_task, length)
         return self._known[key]
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from bgflab._checks import InputError, fold, unknown
 from bgflab.models.registry import MODELS
+from bgflab.runs.grid import MAX_GRID_SIZE, OTHER_FAMILIES, describe_grid, meaningful_keys
 from bgflab.runs.identity import run_id
 from bgflab.runs.measurement import Measurement
 from bgflab.runs.plan import Experiment
@@ -15,10 +16,7 @@ from bgflab.runs.store import Store
 from bgflab.runs.tables import StorePath, load_runs
 from bgflab.studies.cells import length_seed
 from bgflab.studies.selection import with_settings
-from bgflab.sudoku.task import Sudoku
 from bgflab.tasks import get as get_task
-from bgflab.training.curriculum.spec import SUDOKU_MODEL
-from bgflab.training.grid import MAX_GRID_SIZE, describe_grid, meaningful_keys
 from bgflab.training.methods import METHODS
 from bgflab.training.spec import RunSpec
 
@@ -52,7 +50,7 @@ class Study:
     default_scale: str = "laptop"
     file: str = ""
 
-    def at(self, scale: str | None = None, part: str | None = None) -> Experiment:
+    def at(self, scale: str | None = None) -> Experiment:
         """The first stage. A sweep file without scales runs as written, and `scale` only labels its runs."""
         label = self.default_scale if scale is None else fold(str(scale))
         if label not in (*SCALES, self.default_scale):
@@ -60,15 +58,14 @@ class Study:
         if label not in self.scales and list(self.scales) != [CUSTOM]:
             raise NoSuchRuns(f"{self.name} has no scale {label!r}, only {', '.join(self.scales)}")
         chosen = self.scales.get(label) or self.scales[CUSTOM]
-        if part:
-            chosen = chosen.parts[part]
-        own = {spec: each.measurements for each in chosen.parts.values() for spec in self._specs(each)}
+        parts = {spec: name for name, each in chosen.parts.items() for spec in self._specs(each)}
+        own = {spec: chosen.parts[name].measurements for spec, name in parts.items()}
         specs, stage = [*self._specs(chosen), *own], (1, 1 + len(chosen.later))
-        return Experiment(specs, chosen.measurements, self.name, label, own, stage)
+        return Experiment(specs, chosen.measurements, self.name, label, own, stage, parts)
 
-    def stages(self, scale: str | None, store: StorePath, part: str | None = None) -> Iterator[Experiment]:
+    def stages(self, scale: str | None, store: StorePath) -> Iterator[Experiment]:
         """First `at`'s runs, then each later stage if by then the store has all runs before it."""
-        experiment = self.at(scale, part)
+        experiment = self.at(scale)
         yield experiment
         earlier: dict[str, RunSpec] = {}
         _, count = experiment.stage
@@ -117,8 +114,7 @@ def filtered(
 ) -> Experiment:
     """Only the runs with these values. An empty filter keeps all, and a value that no run has is an error."""
     specs = [(spec, spec.settings) for spec in experiment.specs]
-    # No registry has Sudoku's task or model.
-    unregistered = (Sudoku.name, SUDOKU_MODEL.name)
+    unregistered = [name for each in OTHER_FAMILIES for name in (each.task_name, each.model_name)]
     filters: list[tuple[str, Sequence[Any], Any]] = [
         ("task", tasks, lambda name: get_task(name).name),
         ("model", models, MODELS.canonical),

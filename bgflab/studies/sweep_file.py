@@ -8,8 +8,8 @@ from typing import Any
 
 from bgflab._checks import InputError, fold, unknown
 from bgflab.analysis import measurements_from
+from bgflab.runs.grid import meaningful_keys
 from bgflab.studies.study import CUSTOM, SCALES, Scale, Study
-from bgflab.training.grid import meaningful_keys
 
 _SECTIONS = ("measure", "grid", "scale")
 _SLIPS = {

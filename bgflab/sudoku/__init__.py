@@ -10,6 +10,6 @@ optimizer's, the settings and their defaults are:
   `batch_size=192`, `test_examples=1_000`, `eval_every=250`, `max_grad_norm=None` and `seed=0`.
 """
 
-from bgflab.sudoku.questions import Question, Reply, ask, question, sample
+from bgflab.sudoku.questions import Question, Reply, ask, question, questions_about, sample
 
-__all__ = ["Question", "Reply", "ask", "question", "sample"]
+__all__ = ["Question", "Reply", "ask", "question", "questions_about", "sample"]

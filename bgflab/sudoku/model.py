@@ -98,6 +98,8 @@ class Layer(nn.Module):
 
 
 class SudokuTransformer(nn.Module):
+    why_not_evaluated = "a Sudoku model has no lengths; its scores are in run.history, or use sudoku.ask"
+
     def __init__(self, task: Task, options: SudokuOptions, generator: torch.Generator | None) -> None:
         super().__init__()
         self.options, width, part = options, options.hidden_size, options.hidden_size // _CELL_PARTS

@@ -183,6 +183,18 @@ def question(
     return Question(size, skill, tuple(np.hstack([boards, text])[0].tolist()))
 
 
+def questions_about(board: Any) -> list[Question]:
+    """Every Hidden Single question: each blank, with each digit that it can take, by each kind of house."""
+    rows = read_board(board)
+    size, digits = len(rows), np.arange(1, len(rows) + 1)
+    fits = can_contain(size, np.tile(rows.ravel(), (size, 1)), digits).T.reshape(size, size, size)
+    return [
+        question(rows, digit=digit, cell=(row, column), house=house)
+        for row, column, digit in (np.argwhere(fits) + 1).tolist()
+        for house in HOUSES
+    ]
+
+
 def sample(
     skill: str = HIDDEN_SINGLE,
     count: int = 1,

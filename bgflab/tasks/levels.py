@@ -12,7 +12,7 @@ PASS_MARK = 0.9
 _LENGTHS_TRIED = 8
 
 
-def pass_mark(blind: Any, usual: float = PASS_MARK) -> Any:
+def pass_mark(blind: Any, usual: Any = PASS_MARK) -> Any:
     """The accuracy that counts as solved or fitted, for a number or a column.
 
     Where the blind guess scores over a half, the errors allowed shrink with its own: to a fifth of them.
@@ -33,4 +33,4 @@ def train_blind(task: str | Task, train_length: int) -> float:
 
 @functools.cache
 def _blind_by_name(name: str, length: int) -> float:
-    return 0.0 if name == "sudoku" else get(name).blind_accuracy(length)
+    return get(name).blind_accuracy(length)

@@ -3,7 +3,7 @@
 import copy
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -15,9 +15,10 @@ from bgflab.tasks import Task
 from bgflab.training.fingerprint import fingerprint
 from bgflab.training.importing import imported, name_of
 from bgflab.training.methods import METHODS, Method
-from bgflab.training.methods.own import OwnOptimizer
+from bgflab.training.methods.own import OwnOptimizer, build_optimizer
 from bgflab.training.own_tasks import require_same_tokens, task_of
 from bgflab.training.randomness import as_global
+from bgflab.training.spec import RunSpec
 
 _DEFAULT_MODEL = "rnn"
 _FROM_TASK = ("task", "input_size", "output_size")
@@ -81,3 +82,17 @@ def _constructed(
     if not isinstance(model, nn.Module):
         raise InputError(f"model {name_of(factory)} must give an nn.Module, got {type(model).__name__}")
     return model
+
+
+def built_optimizer(spec: RunSpec) -> Any:
+    """A user's optimizer on a model of its own, on the CPU."""
+    if not (parameters := [each for each in spec.build_model().parameters() if each.requires_grad]):
+        raise InputError(f"{spec.architecture.name} needs trainable parameters")
+    return build_optimizer(spec.setup, parameters)
+
+
+def require_buildable(specs: Sequence[RunSpec]) -> None:
+    """Builds each of a user's optimizers once, so that a sweep refuses bad settings before it starts."""
+    own = {(s.architecture, s.method, s.method_options): s for s in specs if s.method.factory}
+    for spec in own.values():
+        built_optimizer(spec)

@@ -6,7 +6,6 @@ from torch import nn
 
 from bgflab import tasks
 from bgflab._checks import InputError, whole_number
-from bgflab.sudoku.model import SudokuTransformer
 from bgflab.tasks.confounds import LabelCue
 from bgflab.training.fingerprint import fingerprint
 from bgflab.training.importing import imported
@@ -55,8 +54,8 @@ def task_for(model: nn.Module, task: Any) -> tasks.Task:
     """The task to score a model on: the given one if its tokens fit, or else the one it was built for."""
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be an nn.Module, such as run.model, got {type(model).__name__}")
-    if isinstance(model, SudokuTransformer):
-        raise InputError("a Sudoku model has no lengths; its scores are in run.history, or use sudoku.ask")
+    if reason := getattr(model, "why_not_evaluated", None):
+        raise InputError(reason)
     built_for = task_of(model)
     if task is None and built_for is None:
         raise InputError("this model does not say which task it is for; pass task=")

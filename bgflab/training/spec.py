@@ -2,9 +2,8 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, ClassVar
 
-from pydantic import Field, model_validator
 from torch import nn
 
 from bgflab._checks import Component, Options
@@ -14,41 +13,21 @@ from bgflab.models.registry import Architecture
 from bgflab.models.transformer import PositionOptions
 from bgflab.tasks import Task
 from bgflab.tasks.composition import Composition
-from bgflab.tasks.confounds import Confound, LabelCue, planted
+from bgflab.tasks.confounds import LabelCue, planted
+from bgflab.tasks.levels import PASS_MARK
 from bgflab.training.methods import Method
+from bgflab.training.methods.base import Setup
 from bgflab.training.own_tasks import label_of, remember_task
+from bgflab.training.protocol import RESERVED_NAMES, Protocol
 from bgflab.training.randomness import Stream, generator
-
-
-class Protocol(Options):
-    """How a run is trained and scored. The defaults are the paper's."""
-
-    steps: int = Field(default=100_000, ge=1, le=10**8)
-    batch_size: int = Field(default=128, ge=1, le=10**6)
-    train_length: int = Field(default=40, ge=1, le=10**5)
-    """Each step draws one length from 1 to this."""
-    test_length: int = Field(default=100, ge=1, le=10**6)
-    test_examples: int = Field(default=256, ge=1, le=10**6)
-    eval_every: int = Field(default=100, ge=1)
-    max_grad_norm: float | None = Field(default=1.0, gt=0)
-    seed: int = Field(default=0, ge=0, lt=2**63)
-    length_seed: int = Field(default=0, ge=0, lt=2**63)
-    confound: Confound | None = None
-    confound_rate: float = Field(default=0.0, ge=0, le=1)
-
-    @model_validator(mode="after")
-    def _require_a_confound_for_a_rate(self) -> Self:
-        if self.confound_rate and self.confound is None:
-            raise ValueError("confound_rate needs a confound, 'label_cue' or 'length'")
-        return self
-
-
-_ARGUMENTS = ("device", "progress", "cuda_graphs", "store", "measure", "workers", "scheduler")
-RESERVED_NAMES = ("task", "model", "optimizer", *_ARGUMENTS, *Protocol.model_fields)
 
 
 @dataclass(frozen=True)
 class RunSpec:
+    has_lengths: ClassVar[bool] = True
+    """Whether its task has inputs of any length, which measurements and CUDA graphs rely on."""
+    fit_mark: ClassVar[float] = PASS_MARK
+
     plain_task: Task = field(hash=False)
     architecture: Architecture
     model_options: Options
@@ -74,6 +53,16 @@ class RunSpec:
         if protocol.confound is None:
             return task
         return planted(task, protocol.confound, protocol.confound_rate, protocol.train_length)
+
+    @property
+    def setup(self) -> Setup:
+        method, tasks = self.method, (self.training_task, self.task)
+        return Setup(method.name, method.factory, self.method_options, self.protocol, *tasks)
+
+    @property
+    def own_steps(self) -> int:
+        """Those that the runs of a stack take in turns, with one model."""
+        return 0
 
     def __post_init__(self) -> None:
         _ = self.training_task  # Refuses a confound that does not fit the task.
@@ -128,7 +117,7 @@ class RunSpec:
         if self.has_own_parts or not self.architecture.has_fast_path:
             return self
         shared = tuple(item for item in self.protocol if item[0] not in ("seed", "max_grad_norm"))
-        updates = self.method.updater.stack_key(self)
+        updates = self.method.updater.stack_key(self.method_options)
         return self.task_key, self.architecture, self.model_options, shared, updates
 
     def build_model(self) -> nn.Module:

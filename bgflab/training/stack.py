@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -59,6 +59,10 @@ class Stack(ABC):
         for parameter, view in self._homes:
             if parameter.data_ptr() != view.data_ptr():
                 parameter.data = view.copy_(parameter.detach())
+
+    def stepping(self) -> AbstractContextManager[None]:
+        """Around each step."""
+        return nullcontext()
 
     def statistics(self) -> list[Tensor]:
         """What a training pass changes besides the gradients, as BatchNorm does."""

@@ -12,13 +12,13 @@ import bgflab
 from bgflab import optim, runs, sudoku
 from bgflab.analysis import measurements_from
 from bgflab.runs import archive
+from bgflab.runs.grid import describe, describe_grid
 from bgflab.runs.plan import Experiment, Plan
 from bgflab.runs.store import Store
 from bgflab.sudoku.language import FINAL_ANSWER, TOKENS
+from bgflab.sudoku.spec import Curriculum
 from bgflab.sudoku.task import Sudoku
-from bgflab.training.curriculum.spec import Curriculum
-from bgflab.training.curriculum.trainer import CurriculumTrainer
-from bgflab.training.grid import describe, describe_grid
+from bgflab.sudoku.trainer import CurriculumTrainer
 from bgflab.training.randomness import Stream, generator
 
 CPU = torch.device("cpu")
@@ -68,7 +68,7 @@ def test_it_equals_a_plain_loop_with_the_public_optimizers(hidden_size):
         optimizer = optim.SynapticIntelligence(inner, strength=3)
         optimizer._own_state = synapses
         for step in range(3 * phase, 3 * phase + 3):
-            inputs, targets, _ = (part[0] for part in trainer._batch())
+            inputs, targets, _ = (part[0] for part in trainer.next_batch())
             optimizer.zero_grad()
             logits = model(inputs, model.draw_labels(inputs, generator(0, Stream.DROPOUT, step, 0)))
             torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten()).backward()
@@ -190,7 +190,7 @@ def test_a_store_holds_sudoku_beside_other_runs(tmp_path):
 def test_a_format_1_store_opens_and_its_checkpoint_resumes(tmp_path):
     store = shutil.copytree(ROOT / "tests" / "data" / "format_1" / "sudoku", tmp_path / "store")
     (finished,) = runs.load(store)["run_id"]
-    specs = describe_grid(**STORED, seed=[0, 1])
+    specs = describe_grid(**STORED, lr=5e-4, seed=[0, 1])
     old, new = (Plan(Experiment(specs), Store(path)) for path in (store, tmp_path / "fresh"))
     assert finished == old.run_ids[0]
     assert old.next_work(old.run_ids[1:]).checkpoint_step == 7
@@ -256,7 +256,7 @@ def test_bad_settings_are_named(settings, message):
 
 def test_what_needs_lengths_is_refused():
     spec = describe(**TINY)
-    with pytest.raises(ValueError, match="sharpness cannot be taken on Sudoku"):
+    with pytest.raises(ValueError, match="sharpness cannot be taken on sudoku"):
         Experiment([spec], measurements_from("sharpness"))
     with pytest.raises(ValueError, match="has no lengths"):
         bgflab.evaluate(spec.build_model(), 10)

@@ -8,11 +8,11 @@ import referee
 from helpers import seeded
 
 from bgflab import sudoku
+from bgflab.runs.grid import describe
 from bgflab.sudoku import language
 from bgflab.sudoku.language import SKILLS, TOKENS
 from bgflab.sudoku.puzzles import is_test_board, make_puzzles, solutions
 from bgflab.sudoku.task import Sudoku
-from bgflab.training.grid import describe
 
 sizes = pytest.mark.parametrize("size", [4, 6])
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from bgflab import sudoku
-from bgflab.training.grid import describe
+from bgflab.runs.grid import describe
 
 ROWS = [[1, 0, 0, 0], [0, 0, 0, 2], [0, 0, 4, 0], [0, 3, 0, 0]]
 ASKED = {"digit": 2, "cell": (1, 2), "house": "row"}
@@ -112,3 +112,10 @@ def test_a_reply_marks_its_wrong_lines_and_repeats():
         sudoku.ask(model, sudoku.sample()[0])
     with pytest.raises(ValueError, match="one question"):
         sudoku.ask(model, sudoku.sample())
+
+
+def test_a_board_gives_every_hidden_single_question_that_it_allows():
+    asked = sudoku.questions_about("1234 3412 2143 43..")
+    assert {(each.cell, each.digit) for each in asked} == {((4, 3), 2), ((4, 4), 1)}
+    assert [each.answer for each in asked] == [True] * 6
+    assert sudoku.questions_about("1234 3412 2143 4321") == []

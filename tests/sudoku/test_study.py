@@ -1,21 +1,12 @@
-import math
-
 import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
-from helpers import ON_CPU, PAPER, QUICK, edited, verdict_rows
+from helpers import ON_CPU, PAPER, edited
 
 import bgflab
-from bgflab import runs, studies, sudoku
-from bgflab.analysis.curriculum import measures
+from bgflab import studies, sudoku
 from bgflab.plots import sudoku_boards
-from bgflab.reports import SudokuGeneralisation
-from bgflab.runs.identity import run_id
-from bgflab.studies.stored import StoredRuns
-from bgflab.studies.study import Scale, Study
-from bgflab.studies.sudoku_oodg import SPLITS, WINNER
-from bgflab.training.curriculum.exams import SCORES
-from bgflab.training.packing import pack
+from bgflab.runs.packing import pack
 
 SWITCHES = ["share_layers", "share_digits", "separate_board"]
 
@@ -47,92 +38,13 @@ def test_every_variant_trains_at_the_papers_model_size():
             )
 
 
-def history_of(held_out):
-    """Phases of 10 and 20 steps, then an evaluation every 10."""
-    table = pd.DataFrame({"step": [10, *range(30, 31 + 10 * len(held_out), 10)]})
-    return table.assign(**dict.fromkeys(SCORES, (0.8, 0.7, *held_out)))
-
-
-def test_the_measures_of_a_run_are_the_papers():
-    found = measures(history_of([0.2, 0.89, 0.9, 1, 0, 0, 0, 0, 0.5, 0.7]), (10, 20, 100))
-    names = [
-        "peak",
-        "updates_to_90",
-        "final",
-        "full_house_learned",
-        "can_contain_learned",
-        "can_contain_kept",
-    ]
-    assert [found[name] for name in names] == pytest.approx([1, 30, 0.6, 0.8, 0.7, 0.6])
-
-
-@pytest.mark.parametrize(("curve", "peak"), [([], 0), ([0.5] * 9, 0.5)])
-def test_a_run_that_diverged_ends_at_nothing(curve, peak):
-    found = measures(history_of(curve), (10, 20, 100))
-    assert (found["peak"], found["final"]) == (peak, 0)
-    assert math.isnan(found["updates_to_90"])
-
-
-@pytest.fixture(scope="module")
-def report(smoke_store, tmp_path_factory):
-    """SI adds 40 points, shared digits 10, a separate board 5 and BGF 3. Shared layers take 2."""
-
+def test_a_run_has_fitted_only_at_95_percent_at_its_end(smoke_store, tmp_path):
     def change(record):
-        settings, history = record["settings"], record["history"]
-        flags = [
-            settings["synaptic_strength"] > 0,
-            settings["optimizer"] == "bgf",
-            *map(settings.get, SWITCHES),
-        ]
-        score = 0.4 + sum(
-            flag * gain for flag, gain in zip(flags, [0.4, 0.03, -0.02, 0.1, 0.05], strict=True)
-        )
-        count = len(history["step"])
-        history |= {name: [score] * count for name in SCORES}
-        record["summary"]["final_train_accuracy"] = 1.0
+        record["history"]["train_accuracy"] = [1.0] * len(record["history"]["step"])
+        record["summary"]["final_train_accuracy"] = 0.96 if record["settings"]["share_layers"] else 0.94
 
-    store = edited(smoke_store, tmp_path_factory.mktemp("planted"), change, sudoku=True)
-    return SudokuGeneralisation(store, "smoke", PAPER)
-
-
-def test_planted_effects_are_told_apart(report):
-    ours = [row[2].split(" (")[0] for row in verdict_rows(report)]
-    assert ours[:2] == ["100%", "By 60"]
-    assert ours[2:] == [*(f"By {n}" for n in (-2, 10, 5, 0, 40, 15, 2)), "1 of 1 seeds", "By 3", "By 3"]
-
-
-def test_the_papers_row_stands_beside_the_same_variant(report):
-    row = report.ablation_table().loc[str(WINNER)]
-    assert row["paper"].tolist()[1:] == [100, 98.7, 95.7, "10 of 10", 104]
-    assert row["ours"].tolist() == [100, 95, 95, 95, "1 of 1", 1, "1 of 1", 95, 95]
-    assert report.dimension_table().loc[str(WINNER)].tolist() == [99, 99.2, 97.4, 95, 95, 95]
-    with pytest.raises(ValueError, match="digits_and_rows"):
-        report.ablation_table("rows")
-
-
-@pytest.mark.parametrize(("held_out", "variants"), list(zip(SPLITS, [13, 8, 8], strict=True)))
-def test_every_split_renders_from_runs_that_learned_nothing(held_out, variants, smoke_store):
-    report = SudokuGeneralisation(smoke_store, "smoke", PAPER)
-    figure = report.curve_plot(held_out)
-    figure.draw_without_rendering()
-    plt.close(figure)
-    assert len(figure.axes) == len(report.ablation_table(held_out)) == variants
-    assert len(report.retention_table(held_out)) == variants
-    assert "30 runs at smoke scale" in repr(report)
-
-
-def test_a_seed_that_lacks_a_run_is_left_out_whole(tmp_path):
-    grid = {"task": "PC", "optimizer": ["adam", "bgf"], "seed": [0, 1, 2], "hidden_size": 8, **QUICK}
-    study = Study("seeds", {"laptop": Scale([grid])})
-    bgflab.sweep(**grid, store=tmp_path, workers=1, **ON_CPU)
-    files = {spec.protocol.seed: tmp_path / f"runs/{run_id(spec)}.json" for spec in study.at().specs}
-    files[1].unlink()
-    stored = StoredRuns(study, "laptop", tmp_path, finished_seeds=True)
-    assert sorted(stored.records["seed"]) == [0, 0, 2, 2]
-    assert "2 more runs are left out" in repr(stored)
-    files[0].unlink()
-    with pytest.raises(runs.StoreError, match="lacks 2 of 6 runs"):
-        StoredRuns(study, "laptop", tmp_path, finished_seeds=True)
+    table = studies.load("sudoku_oodg", "smoke", edited(smoke_store, tmp_path, change, sudoku=True))
+    assert table["fitted"].tolist() == table["share_layers"].tolist()
 
 
 def test_a_board_marks_its_target_and_house():

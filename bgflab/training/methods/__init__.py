@@ -13,7 +13,6 @@ from bgflab.training.methods.base import Updater
 class Method(Component):
     updater: type[Updater]
     factory: Callable[..., Any] | None = field(default=None, compare=False)
-    """For a user's own: makes the `torch.optim` optimizer."""
 
 
 METHODS = Registry[Method]("optimizer")

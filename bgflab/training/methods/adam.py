@@ -2,19 +2,16 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
 from pydantic import Field
 
 from bgflab._checks import Options
 from bgflab.tasks import Batch
-from bgflab.training.methods.base import Updater
+from bgflab.training.methods.base import Setup, Updater
 from bgflab.training.methods.filters import FilterKind, StackedFilter
 from bgflab.training.stack import Stack
-
-if TYPE_CHECKING:
-    from bgflab.training.spec import RunSpec
 
 SECOND_MOMENT_DECAY, EPSILON = 0.999, 1e-8
 
@@ -53,8 +50,8 @@ class AddOptions(BGFOptions):
 
 
 class StackedAdam(Updater):
-    def __init__(self, stack: Stack, specs: Sequence["RunSpec"]) -> None:
-        super().__init__(stack, specs)
+    def __init__(self, stack: Stack, setups: Sequence[Setup]) -> None:
+        super().__init__(stack, setups)
         self.lr = self.column([each.lr for each in self.options], torch.float64)
         self._momentum = self.column([each.momentum for each in self.options], torch.float64)
         self._gradient_share = (1 - self._momentum).to(stack.weights.dtype)
@@ -63,7 +60,9 @@ class StackedAdam(Updater):
         self._mean, self._square, self._update = (torch.zeros_like(stack.weights) for _ in range(3))
 
         self._filters = []
-        for kind, neighbours in itertools.groupby(range(len(specs)), lambda i: self.options[i].filter_kind()):
+        for kind, neighbours in itertools.groupby(
+            range(len(setups)), lambda i: self.options[i].filter_kind()
+        ):
             rows = list(neighbours)
             if kind is not None:
                 balance = self.column([self.options[row].balance for row in rows])
@@ -71,10 +70,9 @@ class StackedAdam(Updater):
                 self._filters.append(StackedFilter(kind, gradients, balance, stack.layout))
 
     @classmethod
-    def weight_copies(cls, spec: "RunSpec") -> int:
-        options: Any = spec.method_options
+    def weight_copies(cls, options: Any) -> int:
         kind = options.filter_kind()
-        return super().weight_copies(spec) + (kind.window if kind and kind.ema is None else 1)
+        return super().weight_copies(options) + (kind.window if kind and kind.ema is None else 1)
 
     def update(self, batch: Batch, step: int) -> None:
         for each in self._filters:

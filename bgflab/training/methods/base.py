@@ -1,41 +1,51 @@
 """What the training loop asks of a method."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from bgflab.tasks import Batch
+from bgflab.tasks import Batch, Task
 from bgflab.training.data import sample_per_run
+from bgflab.training.protocol import Protocol
 from bgflab.training.randomness import Stream
 from bgflab.training.stack import Stack
 
-if TYPE_CHECKING:
-    from bgflab.training.spec import RunSpec
+
+class Setup(NamedTuple):
+    """What a method knows of a run."""
+
+    name: str
+    factory: Callable[..., Any] | None
+    """For a user's own: makes the `torch.optim` optimizer."""
+    options: Any
+    protocol: Protocol
+    training_task: Task
+    test_task: Task
 
 
 class Updater(ABC):
     """Takes the steps of one stack. Settings that differ between its runs are columns (runs, 1)."""
 
-    def __init__(self, stack: Stack, specs: Sequence["RunSpec"]) -> None:
-        self.stack, self.specs = stack, specs
-        self.options: list[Any] = [spec.method_options for spec in specs]
-        self._norm_limit = self.column([spec.protocol.max_grad_norm or torch.inf for spec in specs])
+    def __init__(self, stack: Stack, setups: Sequence[Setup]) -> None:
+        self.stack, self.setups = stack, setups
+        self.options: list[Any] = [setup.options for setup in setups]
+        self._norm_limit = self.column([setup.protocol.max_grad_norm or torch.inf for setup in setups])
 
     @classmethod
-    def stack_key(cls, spec: "RunSpec") -> Hashable:
+    def stack_key(cls, options: Any) -> Hashable:
         """What the runs of one stack must share, as far as the method goes."""
         return cls
 
     @classmethod
-    def check(cls, spec: "RunSpec") -> None:
+    def check(cls, setup: Setup) -> None:
         """Refuse settings that do not go together with the rest of the run's."""
 
     @classmethod
-    def weight_copies(cls, spec: "RunSpec") -> int:
+    def weight_copies(cls, options: Any) -> int:
         """Memory in units of the weights, for refusing a run that cannot fit."""
         return 8
 
@@ -56,10 +66,10 @@ class Updater(ABC):
 
     def refit_statistics(self) -> None:
         """To the weights that the stack holds now, on one batch of each training length."""
-        spec, stack = self.specs[0], self.stack
+        setup, stack = self.setups[0], self.stack
         if stack.statistics():
-            task, size = spec.training_task, spec.protocol.batch_size
-            lengths = range(1, spec.protocol.train_length + 1)
+            task, size = setup.training_task, setup.protocol.batch_size
+            lengths = range(1, setup.protocol.train_length + 1)
             drawn = (sample_per_run(task, size, n, stack.seeds, Stream.VALIDATION, 1) for n in lengths)
             stack.refit_statistics(drawn)
 

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,25 +13,22 @@ from bgflab.optim import LPFSGD, SAM, SWAD, BGFWrapper, SynapticIntelligence
 from bgflab.optim._modes import restoring
 from bgflab.optim._wrapper import Wrapper
 from bgflab.tasks import Batch
-from bgflab.training.methods.base import Updater
+from bgflab.training.methods.base import Setup, Updater
 from bgflab.training.randomness import Stream, as_global, generator
 from bgflab.training.stack import Stack
 
-if TYPE_CHECKING:
-    from bgflab.training.spec import RunSpec
 
-
-def _built(spec: "RunSpec", parameters: list[torch.nn.Parameter]) -> Any:
-    factory: Any = spec.method.factory
+def build_optimizer(setup: Setup, parameters: list[torch.nn.Parameter]) -> Any:
+    factory: Any = setup.factory
     try:
-        with as_global(generator(spec.protocol.seed, Stream.METHOD), parameters[0].device):
-            optimizer = factory(parameters, **dict(spec.method_options))
+        with as_global(generator(setup.protocol.seed, Stream.METHOD), parameters[0].device):
+            optimizer = factory(parameters, **dict(setup.options))
     except (ValueError, TypeError) as error:
-        given = ", ".join(f"{name}={value!r}" for name, value in spec.method_options)
-        raise InputError(f"cannot build {spec.method.name}({given}): {error}") from error
+        given = ", ".join(f"{name}={value!r}" for name, value in setup.options)
+        raise InputError(f"cannot build {setup.name}({given}): {error}") from error
     if not isinstance(optimizer, torch.optim.Optimizer):
         found = type(optimizer).__name__
-        raise InputError(f"optimizer {spec.method.name} must give a torch.optim.Optimizer, got {found}")
+        raise InputError(f"optimizer {setup.name} must give a torch.optim.Optimizer, got {found}")
     if isinstance(optimizer, SWAD | LPFSGD):
         raise InputError("SWAD and LPF-SGD need the loop's help; ask for them by name: 'swad' or 'lpf_sgd'")
     layer: Any = optimizer
@@ -42,20 +39,6 @@ def _built(spec: "RunSpec", parameters: list[torch.nn.Parameter]) -> Any:
             )
         layer = layer.inner
     return optimizer
-
-
-def built_optimizer(spec: "RunSpec") -> Any:
-    """A user's optimizer on a model of its own, on the CPU."""
-    if not (parameters := [each for each in spec.build_model().parameters() if each.requires_grad]):
-        raise InputError(f"{spec.architecture.name} needs trainable parameters")
-    return _built(spec, parameters)
-
-
-def require_buildable(specs: Sequence["RunSpec"]) -> None:
-    """Builds each of a user's optimizers once, so that a sweep refuses bad settings before it starts."""
-    own = {(s.architecture, s.method, s.method_options): s for s in specs if s.method.factory}
-    for spec in own.values():
-        built_optimizer(spec)
 
 
 def _closure_parameter(optimizer: torch.optim.Optimizer) -> inspect.Parameter | None:
@@ -73,12 +56,12 @@ def _closure_parameter(optimizer: torch.optim.Optimizer) -> inspect.Parameter | 
 class OwnOptimizer(Updater):
     """`step` finds the gradients in place, already clipped, and gets a closure that recomputes them."""
 
-    def __init__(self, stack: Stack, specs: Sequence["RunSpec"]) -> None:
-        super().__init__(stack, specs)
-        (spec,) = specs
+    def __init__(self, stack: Stack, setups: Sequence[Setup]) -> None:
+        super().__init__(stack, setups)
+        (setup,) = setups
         self._parameters = [stack.models[0].get_parameter(name) for name in stack.layout.shapes]
         self._gradients = list(stack.layout.views(stack.gradients[0]).values())
-        self.optimizer = _built(spec, list(self._parameters))
+        self.optimizer = build_optimizer(setup, list(self._parameters))
         stack.adopt_parameters()
         self.first_rate = self.optimizer.param_groups[0].get("lr")
         self._closure_parameter = _closure_parameter(self.optimizer)
@@ -87,16 +70,16 @@ class OwnOptimizer(Updater):
         if isinstance(self.optimizer, BGFWrapper):
             key = self.optimizer._keys["max_grad_norm"]
             for group in self.optimizer.param_groups:
-                group[key] = group[key] or spec.protocol.max_grad_norm
+                group[key] = group[key] or setup.protocol.max_grad_norm
         self._switch_mode("train")
 
     @classmethod
-    def check(cls, spec: "RunSpec") -> None:
-        factory: Any = spec.method.factory
+    def check(cls, setup: Setup) -> None:
+        factory: Any = setup.factory
         try:
-            inspect.signature(factory).bind([], **dict(spec.method_options))
+            inspect.signature(factory).bind([], **dict(setup.options))
         except TypeError as error:
-            raise InputError(f"cannot build {spec.method.name} from a list of parameters: {error}") from None
+            raise InputError(f"cannot build {setup.name} from a list of parameters: {error}") from None
 
     def compute_gradients(self, batch: Batch, step: int) -> Tensor:
         self._scores = self.stack.backward(batch, step)

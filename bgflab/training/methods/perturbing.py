@@ -1,7 +1,7 @@
 """SAM and LPF-SGD on a stack. Tests hold them equal to `optim.SAM` and `optim.LPFSGD` around Adam."""
 
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 import torch
 from pydantic import Field
@@ -12,11 +12,9 @@ from bgflab.optim._modes import passes_as_one, restoring
 from bgflab.optim._perturbing import noise_level, unit_norms
 from bgflab.tasks import Batch
 from bgflab.training.methods.adam import AdamOptions, StackedAdam
+from bgflab.training.methods.base import Setup
 from bgflab.training.randomness import Stream, generator
 from bgflab.training.stack import Stack
-
-if TYPE_CHECKING:
-    from bgflab.training.spec import RunSpec
 
 
 class SAMOptions(AdamOptions):
@@ -30,8 +28,8 @@ class LPFOptions(AdamOptions):
 
 
 class StackedSAM(StackedAdam):
-    def __init__(self, stack: Stack, specs: Sequence["RunSpec"]) -> None:
-        super().__init__(stack, specs)
+    def __init__(self, stack: Stack, setups: Sequence[Setup]) -> None:
+        super().__init__(stack, setups)
         self._rho = self.column([each.rho for each in self.options])
 
     def compute_gradients(self, batch: Batch, step: int) -> Tensor:
@@ -45,27 +43,27 @@ class StackedSAM(StackedAdam):
 
 
 class StackedLPF(StackedAdam):
-    def __init__(self, stack: Stack, specs: Sequence["RunSpec"]) -> None:
-        super().__init__(stack, specs)
+    def __init__(self, stack: Stack, setups: Sequence[Setup]) -> None:
+        super().__init__(stack, setups)
         self._noise = self.column([each.noise for each in self.options])
         self._growth = self.column([each.noise_growth for each in self.options])
         self._spreads = torch.zeros_like(stack.weights)
-        self._draws = stack.weights.new_empty(len(specs), self.options[0].micro_batches, stack.layout.width)
+        self._draws = stack.weights.new_empty(len(setups), self.options[0].micro_batches, stack.layout.width)
 
     @classmethod
-    def stack_key(cls, spec: "RunSpec") -> Hashable:
-        return cls, dict(spec.method_options)["micro_batches"]
+    def stack_key(cls, options: Any) -> Hashable:
+        return cls, options.micro_batches
 
     @classmethod
-    def weight_copies(cls, spec: "RunSpec") -> int:
-        return super().weight_copies(spec) + dict(spec.method_options)["micro_batches"] + 3
+    def weight_copies(cls, options: Any) -> int:
+        return super().weight_copies(options) + options.micro_batches + 3
 
     @classmethod
-    def check(cls, spec: "RunSpec") -> None:
-        parts = dict(spec.method_options)["micro_batches"]
-        if parts > spec.protocol.batch_size:
+    def check(cls, setup: Setup) -> None:
+        parts = setup.options.micro_batches
+        if parts > setup.protocol.batch_size:
             raise InputError(
-                f"micro_batches ({parts}) must not exceed batch_size ({spec.protocol.batch_size})"
+                f"micro_batches ({parts}) must not exceed batch_size ({setup.protocol.batch_size})"
             )
 
     def compute_gradients(self, batch: Batch, step: int) -> Tensor:
@@ -74,11 +72,11 @@ class StackedLPF(StackedAdam):
             *(layout.views(rows).values() for rows in (self._spreads, stack.weights)), strict=True
         ):
             spread.copy_(unit_norms(weight, leading=1))
-        self._spreads.mul_(noise_level(self._noise, self._growth, step, self.specs[0].protocol.steps))
+        self._spreads.mul_(noise_level(self._noise, self._growth, step, self.setups[0].protocol.steps))
         for draws, seed in zip(self._draws, stack.seeds, strict=True):
             draws.normal_(generator=generator(seed, Stream.METHOD, step, device=stack.device))
 
-        mean, scores = torch.zeros_like(stack.gradients), stack.weights.new_zeros(2, len(self.specs))
+        mean, scores = torch.zeros_like(stack.gradients), stack.weights.new_zeros(2, len(self.setups))
         parts = list(map(Batch, *(tensor.tensor_split(self._draws.shape[1], dim=1) for tensor in batch)))
         for index in passes_as_one(stack.statistics(), len(parts)):
             part = parts[index]

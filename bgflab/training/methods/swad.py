@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import Field
@@ -12,11 +12,9 @@ from bgflab.optim._modes import restoring
 from bgflab.tasks import Batch
 from bgflab.training.data import moved, sample_per_run
 from bgflab.training.methods.adam import AdamOptions, StackedAdam
+from bgflab.training.methods.base import Setup
 from bgflab.training.randomness import Stream
 from bgflab.training.stack import Stack
-
-if TYPE_CHECKING:
-    from bgflab.training.spec import RunSpec
 
 EXAMPLES_PER_TRAINING_LENGTH = 16
 
@@ -34,14 +32,14 @@ class SWADOptions(AdamOptions):
 
 
 class StackedSWAD(StackedAdam):
-    def __init__(self, stack: Stack, specs: Sequence["RunSpec"]) -> None:
-        super().__init__(stack, specs)
-        protocol = specs[0].protocol
+    def __init__(self, stack: Stack, setups: Sequence[Setup]) -> None:
+        super().__init__(stack, setups)
+        protocol = setups[0].protocol
         if self.options[0].validate_on == "train":
-            task = specs[0].training_task
+            task = setups[0].training_task
             sizes = [(EXAMPLES_PER_TRAINING_LENGTH, n) for n in range(1, protocol.train_length + 1)]
         else:
-            task, sizes = specs[0].task, [(protocol.test_examples, protocol.test_length)]
+            task, sizes = setups[0].test_task, [(protocol.test_examples, protocol.test_length)]
         self._validation = [
             moved(sample_per_run(task, *size, stack.seeds, Stream.VALIDATION), stack.device) for size in sizes
         ]
@@ -49,20 +47,19 @@ class StackedSWAD(StackedAdam):
             _valley.new_state(row, each.ring_size)
             for row, each in zip(stack.weights, self.options, strict=True)
         ]
-        self._losses: list[list[float]] = [[] for _ in specs]
+        self._losses: list[list[float]] = [[] for _ in setups]
 
     @classmethod
-    def stack_key(cls, spec: "RunSpec") -> Hashable:
-        return cls, dict(spec.method_options)["validate_on"]
+    def stack_key(cls, options: Any) -> Hashable:
+        return cls, options.validate_on
 
     @classmethod
-    def weight_copies(cls, spec: "RunSpec") -> int:
-        options: Any = spec.method_options
-        return super().weight_copies(spec) + options.ring_size + 3
+    def weight_copies(cls, options: Any) -> int:
+        return super().weight_copies(options) + options.ring_size + 3
 
     def update(self, batch: Batch, step: int) -> None:
         super().update(batch, step)
-        share = 1 / (step % self.specs[0].protocol.eval_every + 1)
+        share = 1 / (step % self.setups[0].protocol.eval_every + 1)
         torch._foreach_lerp_([state["open"] for state in self._states], self.stack.weights.unbind(), share)
 
     def end_interval(self) -> None:

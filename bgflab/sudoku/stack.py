@@ -1,0 +1,83 @@
+"""One Sudoku model as a stack, with synaptic intelligence added to its gradients."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bgflab.optim import _synaptic
+from bgflab.sudoku.compiled import compiled_sudoku
+from bgflab.sudoku.model import SudokuTransformer
+from bgflab.sudoku.spec import Curriculum
+from bgflab.tasks import Batch
+from bgflab.training.evaluation import mean_scores
+from bgflab.training.randomness import Stream, generator
+from bgflab.training.stack import Stack
+
+
+class SudokuStack(Stack):
+    def __init__(self, model: SudokuTransformer, protocol: Curriculum) -> None:
+        super().__init__([model], [protocol.seed])
+        self.model, self._protocol = model, protocol
+        self._compiled = compiled_sudoku(model)
+        self.uses_kernels = self._compiled is not None
+        self.best_words = (self._compiled or model).best_words
+        self._leaves = list(model.parameters())
+        self._synapses = _synaptic.new_state(self.weights) if protocol.synaptic_strength else None
+        self._task_gradients = torch.zeros_like(self.gradients)
+        self.steps_before = 0
+        """Those of earlier phases, so that each phase gets new position labels."""
+
+    def _backward(self, batch: Batch, step: int, repeat: int) -> Tensor:
+        (inputs,) = batch.inputs
+        source = generator(self.seeds[0], Stream.DROPOUT, self.steps_before + step, repeat)
+        labels = self.model.draw_labels(inputs, source)
+        if self._compiled:
+            scores, gradients = self._compiled.gradients(inputs, labels, self._leaves)
+            torch._foreach_copy_(self._gradient_views, [each[None] for each in gradients])
+        else:
+            with torch.enable_grad():
+                logits = self.model.logits(inputs, labels)[None]
+                scores = self._store_gradients(logits, batch.targets, batch.mask, self._leaves)
+        if self._synapses:
+            self._task_gradients += self.gradients
+            strength = self._protocol.synaptic_strength
+            self.gradients += _synaptic.penalty_gradient(self._synapses, self.weights, strength)
+        return scores.float()
+
+    def score(self, batch: Batch) -> Tensor:
+        def logits(inputs: Tensor) -> Tensor:
+            labels = self.model.draw_labels(inputs[0], generator(self.seeds[0], Stream.EVALUATION))
+            return self.model.forward(inputs[0], labels)[None]
+
+        return mean_scores(logits, batch, 1024 * batch.inputs.shape[2])
+
+    @contextmanager
+    def stepping(self) -> Iterator[None]:
+        """Around one step. Where a method takes several gradients, the path integral uses their mean."""
+        if not self._synapses:
+            yield
+            return
+        before, passes = self.weights.clone(), self.gradient_evaluations
+        self._task_gradients.zero_()
+        yield
+        self._task_gradients /= self.gradient_evaluations - passes
+        _synaptic.follow_path(self._synapses, self._task_gradients, self.weights - before)
+
+    def end_phase(self) -> None:
+        if self._synapses:
+            _synaptic.consolidate(self._synapses, self.weights, self._protocol.synaptic_damping)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy, which the branches start from."""
+        synapses = {name: each.clone() for name, each in (self._synapses or {}).items()}
+        return super().state_dict() | {"weights": self.weights.clone(), "synapses": synapses}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        # A diverged branch leaves NaN between the tensors, where no pass writes.
+        self.gradients.zero_()
+        for name, each in (self._synapses or {}).items():
+            each.copy_(state["synapses"][name])
