@@ -31,6 +31,10 @@ def test_the_readme_counts_the_stored_successes():
         table = studies.load(study, scale).query("steps == steps.max()")
         counts = [f"{each.sum()} of {len(each)}" for _, each in table.groupby("optimizer")["solved"]]
         assert " | ".join([f"{table['steps'].max():,}", *counts]) in text
+    tapes = studies.load("queue", partial=True).query("task == 'missing_duplicate' and model == 'tape_rnn'")
+    adam, bgf = (f"{each.sum()} of {len(each)}" for _, each in tapes.groupby("optimizer")["solved"])
+    assert f"{adam} for Adam and {bgf} for BGF" in text
+    assert tapes["fitted"].all()
 
 
 def test_the_readme_agrees_with_the_main_benchmark():
