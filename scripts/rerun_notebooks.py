@@ -2,6 +2,7 @@
 
 import argparse
 import base64
+import io
 import json
 import re
 import sys
@@ -12,6 +13,7 @@ from typing import Any
 import nbformat
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
+from PIL import Image
 
 _SETTING = re.compile(r'^STORE, SCALE = "(.*)", "(.*)"$', re.MULTILINE)
 
@@ -25,6 +27,17 @@ def point_at(notebook: Any, home: Path, store: Path | None, scale: str | None) -
 
     for cell in notebook.cells:
         cell.source = _SETTING.sub(line, cell.source)
+
+
+def shrink_pictures(notebook: Any) -> None:
+    """To 256 colours, which a plot does not miss, and a third of the size."""
+    for output in (each for cell in notebook.cells for each in cell.get("outputs", [])):
+        if picture := output.get("data", {}).get("image/png"):
+            smaller = io.BytesIO()
+            Image.open(io.BytesIO(base64.b64decode(picture))).convert("RGB").quantize(
+                method=Image.Quantize.MAXCOVERAGE
+            ).save(smaller, "png", optimize=True)
+            output["data"]["image/png"] = base64.b64encode(smaller.getvalue()).decode()
 
 
 def figures_in(notebook: Any) -> dict[str, bytes]:
@@ -55,6 +68,7 @@ def main() -> None:
             failed.append(path.name)
             print(f"{path.name} is unchanged. {error.ename}: {error.evalue}", flush=True)
             continue
+        shrink_pictures(notebook)
         nbformat.write(notebook, path)
         for name, picture in figures_in(notebook).items():
             file = path.parent.parent / "figures" / name
