@@ -47,10 +47,8 @@ def demo(
     typer.echo(f"Accuracy at length 100 at the last step (ignoring the input scores {blind:.0%}):")
     for name in settings["optimizer"]:
         scores = [run.final_test_accuracy for run in live if run.settings["optimizer"] == name]
-        shown, solved = (
-            " ".join(f"{score:4.0%}" for score in scores),
-            sum(score >= pass_mark(blind) for score in scores),
-        )
+        shown = " ".join(f"{score:4.0%}" for score in scores)
+        solved = sum(score >= pass_mark(blind) for score in scores)
         typer.echo(f"  {name:<5}{shown}   {solved} of {seeds} seeds at 90% or more")
     curves = pd.concat(run.history.assign(**run.settings) for run in live)
     save(plots.learning_curves(curves, title="RNNs on Missing Duplicate, one line per seed"), output, dpi=150)

@@ -8,6 +8,7 @@ from matplotlib.patches import Circle, FancyArrowPatch
 from numpy.typing import NDArray
 
 from bgflab.analysis.automata import Automaton
+from bgflab.plots.style import WIDTH
 
 _COLOURS = ("#E69F00", "#56B4E9", "#009E73", "#CC79A7", "#F0E442", "#999999", "#44AA99", "#CC6677")
 _RADIUS = 0.36
@@ -74,7 +75,7 @@ def automaton_figure(
     automaton: Automaton, symbols: str, hidden: NDArray[np.float32], states: NDArray[np.int64], title: str
 ) -> Figure:
     """`hidden` has a row for each of the automaton's `states`."""
-    figure, (left, right) = plt.subplots(1, 2, figsize=(8.4, 3.2), layout="constrained")
+    figure, (left, right) = plt.subplots(1, 2, figsize=(WIDTH, 3.2), layout="constrained")
     figure.suptitle(title, fontsize="medium")
     _draw_states(left, hidden, states)
     _draw_automaton(right, automaton, symbols)

@@ -10,9 +10,10 @@ import torch
 from bgflab._checks import Component, InputError, fold
 from bgflab.sudoku.family import SudokuFamily
 from bgflab.training.family import Family
-from bgflab.training.keywords import PARTS, Axes, option_name
+from bgflab.training.keywords import Axes, option_name
 from bgflab.training.methods import Method
 from bgflab.training.own_parts import find_method
+from bgflab.training.protocol import PARTS
 from bgflab.training.spec import RunSpec
 from bgflab.training.trainer import Trainer
 

@@ -92,8 +92,7 @@ def _measure_stored(job: Job, weights: bytes, device: torch.device) -> list[Outc
 
 def _trainer(job: Job, device: torch.device, checkpoint: bytes | None) -> Trainer:
     trainer = trainer_for(job.specs, device, job.cuda_graphs)
-    if isinstance(trainer, Trainer):
-        trainer.probes = {each.key: each.probe(trainer) for each in job.measurements if each.watches_training}
+    trainer.probes = {each.key: each.probe(trainer) for each in job.measurements if each.watches_training}
     if checkpoint and (state := archive.unpack(checkpoint)):
         trainer.load_state_dict(state)
     return trainer

@@ -7,9 +7,8 @@ from typing import Any
 from bgflab._checks import Component, InputError, Options, unknown
 from bgflab.models.registry import MODELS
 from bgflab.training.methods import METHODS
-from bgflab.training.protocol import RESERVED_NAMES
+from bgflab.training.protocol import PARTS, RESERVED_NAMES
 
-PARTS = ("task", "model", "optimizer")
 Axes = Mapping[str, Sequence[Any]]
 """Each setting's values."""
 

@@ -31,5 +31,6 @@ class Protocol(Options):
         return self
 
 
+PARTS = ("task", "model", "optimizer")
 _ARGUMENTS = ("device", "progress", "cuda_graphs", "store", "measure", "workers", "scheduler")
-RESERVED_NAMES = ("task", "model", "optimizer", *_ARGUMENTS, *Protocol.model_fields)
+RESERVED_NAMES = (*PARTS, *_ARGUMENTS, *Protocol.model_fields)
