@@ -28,10 +28,12 @@ test: lint
 test-slow: $(READY)
 	$(BIN)/pytest -m slow
 
-# Re-executes the notebooks in place and writes figures/. STORE and SCALE point them at other runs.
+# Re-executes the notebooks in place, and writes figures/ and the README's results.
+# STORE and SCALE point them at other runs.
 notebooks: $(READY)
 	TQDM_DISABLE=1 $(BIN)/python scripts/rerun_notebooks.py $(if $(SCALE),--scale $(SCALE)) \
 		$(if $(filter-out file,$(origin STORE)),--store "$(STORE)") notebooks/$(ONLY)*.ipynb
+	$(BIN)/python scripts/readme_results.py
 
 runs: $(READY)
 	$(BIN)/bgflab queue --store "$(STORE)" $(if $(MINUTES),--minutes $(MINUTES)) $(RUNS_FLAGS)

@@ -8,12 +8,15 @@ import cloudpickle
 import torch
 
 import bgflab
+from bgflab import studies
 from bgflab.runs.grid import describe_grid
+from bgflab.runs.identity import run_id
 from bgflab.runs.job import run_job
 from bgflab.runs.plan import Experiment, Plan
 from bgflab.runs.store import Store
 from bgflab.runs.sweep import Sweep
 from bgflab.runs.workers import Workers
+from bgflab.training.result import CURVES, SUMMARY
 
 ROOT = Path(__file__).parent.parent
 PAPER = ROOT / "data" / "paper"
@@ -94,6 +97,31 @@ def edited(source, target, change, sudoku=False):
             change(record)
         Store(target).save_record(record)
     return target
+
+
+def planted(name, path, score, scale="smoke", more=None):
+    """Fills a store without training, with `score(settings)` as each run's accuracy. Returns the stages.
+
+    `more(settings)` adds to a run's summary.
+    """
+    store, stages = Store(path), []
+    for stage in studies.find(name).stages(scale, path):
+        stages.append([spec.settings for spec in stage.specs])
+        for spec, settings in zip(stage.specs, stages[-1], strict=True):
+            accuracy = score(settings)
+            summary = dict.fromkeys(("final_test_accuracy", "final_train_accuracy"), accuracy)
+            summary |= more(settings) if more else {}
+            record = {
+                "run_id": run_id(spec),
+                "settings": settings,
+                "model_settings": [],
+                "own_parts": {},
+                "summary": dict.fromkeys(SUMMARY) | summary | {"diverged": accuracy is None, "wall_time": 1},
+                "provenance": {"hardware": "none"},
+                "history": {name: [accuracy] for name in CURVES} | {"step": [1]},
+            }
+            store.save_record(record)
+    return stages
 
 
 def files_in(path):

@@ -48,4 +48,8 @@ def _draw():
 
 
 def outcomes(notebook):
-    return {claim: outcome for claim, _, _, outcome in notebook.verdicts.rows}
+    return {row["claim"]: row["verdict"] for row in notebook.verdicts.rows}
+
+
+def findings(notebook):
+    return {row["claim"]: row["finding"] for row in notebook.verdicts.rows}

@@ -180,7 +180,9 @@ def test_with_one_optimizer_the_models_are_compared(compare):
     [
         ([0.7, 0.8, 0.9], 1, "better", "+20.0 (+20.0 to +20.0)"),
         ([0.6, 0.8, 1.0], 1, "no clear difference", "+20.0 (−4.8 to +44.8)"),
-        ([0.2, 0.31, 0.42], 1, "worse", "−29.0 (−31.5 to −26.5)"),
+        # The blind guess scores 0.5, so these are 0, 10 and 20 points behind.
+        ([0.2, 0.31, 0.42], 1, "no clear difference", "−29.0 (−31.5 to −26.5)"),
+        ([0.0, 1.0, 0.0], 1, "no clear difference", "−26.7 (−100.0 to +100.0)"),
         ([0.7, 0.8, 0.9], 0.5, "unfitted", "+20.0 (+20.0 to +20.0)"),
     ],
 )
@@ -197,6 +199,9 @@ def test_gains_are_paired_by_seed(scores, fit, verdict, gain, compare, tmp_path)
     assert found.table["verdict"].tolist() == ["reference", verdict]
     assert gain in repr(found)
     assert "60.0 (35.2 to 84.8)" in repr(found)
+    if verdict == "better":
+        swapped = compare("PC", "rnn", BOTH[::-1], seed=range(3), store=tmp_path / "e")
+        assert swapped.table["verdict"].tolist() == ["reference", "worse"]
 
 
 @pytest.mark.parametrize("others", [[], ["adam"]])

@@ -3,10 +3,9 @@ import re
 import subprocess
 import sys
 
-import nbformat
 import pytest
+import readme_results
 from helpers import ROOT
-from player import play
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from bgflab import runs, studies, sudoku, tasks
@@ -32,41 +31,20 @@ def test_a_pages_examples_run_in_order(page, tmp_path):
         assert [each.step for each in events.Scalars("test_accuracy")] == [100, 200, 300, 400]
 
 
-def test_the_readme_counts_the_stored_successes():
-    text = PAGES[0].read_text(encoding="utf-8")
-    for study, scale in [("quickstart", "paper"), ("quickstart", "laptop"), ("paper_size_rnn", "laptop")]:
-        table = studies.load(study, scale).query("steps == steps.max()")
-        counts = [f"{each.sum()} of {len(each)}" for _, each in table.groupby("optimizer")["solved"]]
-        assert " | ".join([f"{table['steps'].max():,}", *counts]) in text
-    tapes = studies.load("queue", partial=True).query("task == 'missing_duplicate' and model == 'tape_rnn'")
-    adam, bgf = (f"{each.sum()} of {len(each)}" for _, each in tapes.groupby("optimizer")["solved"])
-    assert f"{adam} for Adam and {bgf} for BGF" in text
-    assert tapes["fitted"].all()
-    fast = studies.load("queue", partial=True).query("part == 'headline_rates' and lr == 2e-3")
-    adam, bgf = (f"{each.sum()} of {len(each)}" for _, each in fast.groupby("optimizer")["solved"])
-    assert f"four times that rate it is {adam} for Adam and {bgf} for BGF" in text
+def test_the_readmes_results_are_the_notebooks_verdicts():
+    written = readme_results.results(ROOT)
+    assert readme_results.START + written + readme_results.END in PAGES[0].read_text(encoding="utf-8")
+    assert "**Reproduced" in written
+    # One screen.
+    assert written.count("| **") <= 18
 
 
-def test_the_readme_agrees_with_the_main_benchmark():
-    text, table = " ".join(PAGES[0].read_text(encoding="utf-8").split()), play("03").gain_table
-    ours, paper = table.loc["Ours, best step"], table.loc["The paper, best step"]
-    assert ours["mean gain"]["all"] in text
-    assert f"Only {ours['cells']['fitted']} of the 120" in text
-    assert f"the paper fits {paper['cells']['fitted']}" in text
-
-
-def test_the_readme_repeats_the_notebooks_verdicts():
-    text = PAGES[0].read_text(encoding="utf-8")
-    rows = re.findall(r"^\| (?:Sudoku: )?(.+?) \| (.+?) \| .+ \| (\d\d) \|$", text, re.MULTILINE)
-    assert len(rows) >= 10
-    for claim, outcome, number in rows:
-        (path,) = (ROOT / "notebooks").glob(f"{number}_*.ipynb")
-        outputs = (
-            each for cell in nbformat.read(path, as_version=4).cells for each in cell.get("outputs", [])
-        )
-        table = "".join(each.get("data", {}).get("text/markdown", "") for each in outputs)
-        shown = (line.strip("| ").split(" | ") for line in table.splitlines())
-        assert next(row[-1] for row in shown if claim.startswith(row[0])) == f"**{outcome}**", claim
+def test_the_readme_counts_the_headlines_successes():
+    solved = studies.load("quickstart", "paper").groupby("optimizer")["solved"].agg(["sum", "size"])
+    assert solved.to_numpy().tolist() == [[0, 30], [20, 30]]
+    assert "Thirty RNNs per optimizer. At length 100, twenty under BGF" in PAGES[0].read_text(
+        encoding="utf-8"
+    )
 
 
 def test_the_sudoku_page_agrees_with_the_pilot():

@@ -4,36 +4,18 @@ import shutil
 from collections import Counter
 
 import pytest
-from helpers import sweep_here
-from player import outcomes, play
+from helpers import planted, sweep_here
+from player import play
 
 from bgflab import runs, studies
 from bgflab.runs.identity import run_id
 from bgflab.runs.plan import Plan
 from bgflab.runs.store import Store
 from bgflab.studies.cells import FIRST_FRESH_SEED
-from bgflab.training.result import CURVES, SUMMARY
 
 
-def planted(name, path, score, scale="smoke"):
-    """Fills a store without training, with `score(settings)` as each run's accuracy. Returns the stages."""
-    store, stages = Store(path), []
-    for stage in studies.find(name).stages(scale, path):
-        stages.append([spec.settings for spec in stage.specs])
-        for spec, settings in zip(stage.specs, stages[-1], strict=True):
-            accuracy = score(settings)
-            summary = dict.fromkeys(("final_test_accuracy", "final_train_accuracy"), accuracy)
-            record = {
-                "run_id": run_id(spec),
-                "settings": settings,
-                "model_settings": [],
-                "own_parts": {},
-                "summary": dict.fromkeys(SUMMARY) | summary | {"diverged": accuracy is None, "wall_time": 1},
-                "provenance": {"hardware": "none"},
-                "history": {name: [accuracy] for name in CURVES} | {"step": [1]},
-            }
-            store.save_record(record)
-    return stages
+def fitting(_):
+    return {"final_train_accuracy": 1.0}
 
 
 def notebook_on(study, path, smoke_store):
@@ -59,23 +41,20 @@ def test_tuning_picks_on_its_own_seeds_and_reports_on_fresh_ones(tmp_path, smoke
         is_high = settings["momentum"] == 0.99 or settings.get("balance") == 0.3
         return 0.6 + 0.1 * is_high + settings["lr"]
 
-    tuned, tested, _ = planted("fair_tuning", tmp_path, score)
+    tuned, tested, _ = planted("fair_tuning", tmp_path, score, more=fitting)
     assert {each["seed"] for each in tuned}.isdisjoint(each["seed"] for each in tested)
     assert {each["test_length"] for each in tested} == {8}
     assert 3e-4 not in {each["lr"] for each in tested}
     notebook = notebook_on("fair_tuning", tmp_path, smoke_store)
     table = notebook.chosen.loc["missing_duplicate, rnn"]
-    assert table.loc["adam"].tolist() == [
-        "0.003",
-        "0.99",
-        0,
-        "0 of 3",
-        50,
-        "+20.0 (+20.0 to +20.0)",
-        "better",
-    ]
+    assert table.loc["adam"].tolist()[:6] == ["0.003", "0.99", 3, "0 of 3", 50, 50]
+    assert table.loc["adam", "gain"].startswith("+20.0")
     assert table.loc["bgf", ["setting", "accuracy"]].tolist() == ["0.3", 70]
-    assert {outcome for claim, outcome in outcomes(notebook).items() if "tuned" in claim} == {"Reproduced"}
+    effects = {row["claim"]: row["effect"] for row in notebook.verdicts.rows}
+    assert (
+        effects["Both tuned, BGF beats Adam: missing_duplicate, rnn"]
+        == table.loc["adam", "gain"] + " over 3 seeds"
+    )
 
 
 def test_the_search_trains_only_open_tasks_for_longer_and_tests_the_winners(tmp_path, smoke_store):
@@ -87,7 +66,7 @@ def test_the_search_trains_only_open_tasks_for_longer_and_tests_the_winners(tmp_
             return 0.6 if settings["seed"] >= FIRST_FRESH_SEED else 0.7 + gain
         return 0.5
 
-    _, longer, _ = planted("best_recipes", tmp_path, score)
+    _, longer, _ = planted("best_recipes", tmp_path, score, more=fitting)
     assert [(each["task"], each["memory_size"], each["steps"]) for each in longer] == [
         ("reverse_string", 128, 12)
     ] * 2
@@ -96,9 +75,7 @@ def test_the_search_trains_only_open_tasks_for_longer_and_tests_the_winners(tmp_
         ["parity_check", "lstm", "adam", 6, 1, 1, "3 of 3"],
         ["reverse_string", "stack_rnn, large", "bgf", 12, 0.95, 0.6, "0 of 3"],
     ]
-    solved, positions, memory = notebook.verdicts.rows[-3:]
-    assert solved[1:3] == ("1 of 2", "1 of 2")
-    assert (positions[2][:4], memory[2][:4]) == ("+0.0", "+5.6")
+    assert notebook.largest.to_dict("index") == {("reverse_string", "stack_rnn"): {"adam": 20, "bgf": 25}}
 
 
 def test_a_stage_with_nothing_to_do_is_skipped(tmp_path):

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bgflab.analysis.statistics import Estimate, difference_of, mean_of, share_of, sign_test
-from bgflab.analysis.verdicts import Verdicts, ranking, verdict
+from bgflab.analysis.statistics import difference_of, mean_of, ranking, share_of, sign_test
 
 
 def test_a_mean_of_differences_is_the_paired_t_test():
@@ -39,37 +38,37 @@ def test_too_few_values_give_no_interval():
         "2.0 (no interval)",
         "2.0 (2.0 to 2.0)",
     ]
-    assert verdict(mean_of([])) == verdict(mean_of([2])) == verdict(share_of([]), null=0.5) == "Inconclusive"
 
 
 def test_a_share_is_the_sign_test():
-    assert share_of([True] * 6) == pytest.approx((1, 0.025 ** (1 / 6), 1, 6, 2 / 2**6))
+    found = share_of([True] * 6)
+    assert (found.value, found.low, found.high, found.units, found.p) == pytest.approx(
+        (1, 0.025 ** (1 / 6), 1, 6, 2 / 2**6)
+    )
 
 
 def test_the_sign_test_leaves_out_gaps_and_ties_of_rounding():
     assert sign_test([1, 2, -300, 0, 0.1 + 0.2 - 0.3, math.nan]).counted("cells").startswith("2 of 3 cells")
 
 
-def test_a_share_is_held_against_one_half_and_a_mean_against_zero():
-    verdicts = Verdicts("smoke")
-    verdicts.add("Most", "", share_of([True] * 6 + [False] * 4))
-    verdicts.add("Above", "", mean_of([1] * 6 + [0] * 4))
-    assert [row[-1] for row in verdicts.rows] == ["Inconclusive", "Reproduced"]
-    assert repr(verdicts).endswith("| Above |  | +0.6 (+0.2 to +1.0) over 10 cells | **Reproduced** |")
+def test_an_interval_stays_within_what_is_possible():
+    assert f"{mean_of([0.96, 0.98, 1], (0, 1)):.0%}" == "98% (93% to 100%)"
 
 
-@pytest.mark.parametrize(
-    ("low", "high", "claimed", "expected"),
-    [
-        (0.1, 1, 3, "Reproduced"),
-        (-1, 1, 3, "Not reproduced"),
-        (-1, 4, 3, "Inconclusive"),
-        (-1, 1, None, "Inconclusive"),
-        (-2, -1, None, "Not reproduced"),
-    ],
-)
-def test_the_verdict_rule(low, high, claimed, expected):
-    assert verdict(Estimate((low + high) / 2, low, high, 5, math.nan), claimed=claimed) == expected
+def test_equal_values_allow_for_outcomes_that_were_missed():
+    missed = 1 - 0.025 ** (1 / 10)
+    found = mean_of([0] * 10, (-50, 50))
+    assert (found.low, found.high) == pytest.approx((-50 * missed, 50 * missed))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_holms_steps_are_those_on_p_values(seed):
+    rng = np.random.default_rng(seed)
+    gains = [mean_of(rng.normal(shift, 1, 8)) for shift in rng.uniform(-2, 2, 6)]
+    p = np.array([each.p for each in gains])
+    expected = np.empty(6, dtype=bool)
+    expected[p.argsort()] = np.logical_and.accumulate(np.sort(p) < 0.05 / np.arange(6, 0, -1))
+    assert [each != "no clear difference" for each in ranking(gains)] == expected.tolist()
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 5, 10])
@@ -79,7 +78,7 @@ def test_identical_methods_are_rarely_called_different(seeds, is_all_or_nothing)
     scores = rng.normal(0.5, 0.01, (2, 400, seeds))
     if is_all_or_nothing:
         scores[rng.random(scores.shape) < 0.5] = 1
-    verdicts = [ranking(gains) for gains in scores[0] - scores[1]]
+    verdicts = [ranking([mean_of(gains)]) for gains in scores[0] - scores[1]]
     # Three standard errors above the nominal 5%.
     assert np.isin(verdicts, ["better", "worse"]).mean() < 0.083
-    assert ranking(scores[0, 0] - scores[1, 0] + 9) == ("better" if seeds > 2 else "too few seeds")
+    assert ranking([mean_of(scores[0, 0] - scores[1, 0] + 9)]) == ["better" if seeds > 2 else "too few seeds"]

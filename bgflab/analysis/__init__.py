@@ -1,4 +1,4 @@
-"""Measurements that a study can ask for by name, estimates and verdicts."""
+"""Measurements that a study can ask for by name, and estimates."""
 
 from typing import Any
 
@@ -7,14 +7,13 @@ from bgflab.analysis.lengths import AccuracyByLength, ExtremeLength
 from bgflab.analysis.own import OwnMeasurement
 from bgflab.analysis.sharpness import Sharpness, measure_sharpness
 from bgflab.analysis.spectra import GradientSpectra
-from bgflab.analysis.statistics import difference_of, mean_of, share_of, sign_test
+from bgflab.analysis.statistics import difference_of, mean_of, ranking, share_of, sign_test
 from bgflab.analysis.updates import UpdateSize
-from bgflab.analysis.verdicts import Verdicts, ranking
 from bgflab.runs.measurement import Measurement
 from bgflab.training.importing import imported
 from bgflab.training.metrics import labelled
 
-__all__ = ["Verdicts", "difference_of", "mean_of", "measure_sharpness", "ranking", "share_of", "sign_test"]
+__all__ = ["difference_of", "mean_of", "measure_sharpness", "ranking", "share_of", "sign_test"]
 
 MEASUREMENTS = Registry[type[Measurement]]("measurement")
 for _measurement in (AccuracyByLength, ExtremeLength, Sharpness, GradientSpectra, UpdateSize):

@@ -98,7 +98,7 @@ def _long_table(parts: Iterable[Part], columns: Iterable[str] = ()) -> pd.DataFr
         merged |= {name: [None] * start for name in part if name not in merged}
         for name, values in merged.items():
             values += [run_id] * count if name == "run_id" else part.get(name, [None] * count)
-    return pd.DataFrame(merged)
+    return pd.DataFrame(merged).astype({"run_id": str})
 
 
 def load_history(store: StorePath, run_ids: str | Iterable[str] | None = None) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Studies: which runs to make at which scale, and their tables."""
+"""Studies: which runs to make at which scale, their tables, and the rule for verdicts."""
 
 from pathlib import Path
 
@@ -19,12 +19,14 @@ from bgflab.studies import (
     sudoku_oodg,
     train_test_splitting,
 )
+from bgflab.studies.duel import Duel
 from bgflab.studies.study import Study
 from bgflab.studies.sweep_file import read_sweep_file
 from bgflab.studies.tables import RESULTS, sizes, study_measurement, study_runs
+from bgflab.studies.verdicts import Verdicts
 from bgflab.tasks.levels import pass_mark
 
-__all__ = ["RESULTS", "load", "load_measurement", "pass_mark", "sizes"]
+__all__ = ["RESULTS", "Duel", "Verdicts", "load", "load_measurement", "pass_mark", "sizes"]
 
 STUDIES = Registry[Study]("study")
 for _module in (
@@ -55,7 +57,9 @@ def load(
 ) -> pd.DataFrame:
     """One row for each run of a study or sweep file, those that it shares with other studies too.
 
-    The columns are those of `runs.load`, and `blind`, `train_blind`, `fitted`, `solved` and `level`. A study
+    The columns are those of `runs.load`, and `blind`, `train_blind`, `fitted`, `solved`, `level` and
+    `paper_size`. Of the runs that differ only in their seeds, `complete` says whether all are stored, and
+    `learned` whether most are fitted. A study
     with groups of runs adds `part`, and one that chooses its later runs adds `stage`. A run that diverged
     counts as guessing blindly. Unless `partial`, a missing run is an error.
     """

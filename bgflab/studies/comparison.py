@@ -1,5 +1,6 @@
 """What `bgflab.compare` returns: tables, verdicts and figures."""
 
+import itertools
 import math
 import textwrap
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bgflab import plots
-from bgflab.analysis import mean_of, ranking
+from bgflab.analysis.statistics import Estimate, mean_of, ranking
 from bgflab.runs.files import write_bytes
 from bgflab.runs.tables import StorePath
 from bgflab.studies.export import as_csv, as_latex
@@ -31,10 +32,18 @@ OWN_COLUMNS = (
 """A metric or measurement cannot have these names."""
 
 
-def _verdict(runs: pd.DataFrame, reference: pd.DataFrame, gains: pd.Series) -> str:
+def _gain_above_blind(
+    runs: pd.DataFrame, reference: pd.DataFrame, protocol: PaperProtocol | None
+) -> Estimate:
+    score, blind = ("score", "blind_score") if protocol else ("final_test_accuracy", "blind")
+    ours, theirs = (each[score].clip(lower=each[blind]) for each in (runs, reference))
+    return mean_of(ours - theirs)
+
+
+def _verdict(runs: pd.DataFrame, reference: pd.DataFrame, rank: str) -> str:
     if runs["is_tagger"].iloc[0] != reference["is_tagger"].iloc[0]:
         return "unequal answers"
-    verdict = ranking(gains) if runs["fitted"].any() or reference["fitted"].any() else "unfitted"
+    verdict = rank if runs["fitted"].any() or reference["fitted"].any() else "unfitted"
     loser, winner = (each["tuning"].iloc[0] for each in (runs, reference)[:: 1 if verdict == "worse" else -1])
     is_unfair = verdict in ("better", "worse") and loser == "fixed" and winner in TUNED
     return "unequal tuning" if is_unfair else verdict
@@ -46,6 +55,7 @@ def _scores(
     first, score = runs.iloc[0], "score" if protocol else "final_test_accuracy"
     gains = pd.Series(dtype=float) if reference is None else runs[score] - reference[score]
     accuracy, gain = mean_of(runs[score]), mean_of(gains)
+    lowest = -1 if protocol and protocol.is_scaled else 0
     if protocol:
         by_seed = {
             "best_seed": runs[score].max(),
@@ -62,13 +72,12 @@ def _scores(
         **{name: int(runs[name].sum()) for name in ("diverged", "fitted", "solved")},
         "blind": first["blind_score" if protocol else "blind"],
         "accuracy": accuracy.value,
-        "accuracy_low": max(accuracy.low, -1 if protocol and protocol.is_scaled else 0),
+        "accuracy_low": max(accuracy.low, lowest),
         "accuracy_high": min(accuracy.high, 1),
         **(by_seed if protocol else {"best_accuracy": runs["best_test_accuracy"].mean()}),
         "gain": gain.value,
-        "gain_low": gain.low,
-        "gain_high": gain.high,
-        "verdict": "reference" if reference is None else _verdict(runs, reference, gains),
+        "gain_low": max(gain.low, lowest - 1),
+        "gain_high": min(gain.high, 1 - lowest),
     }
 
 
@@ -98,10 +107,14 @@ class Comparison:
         rows = []
         for _, cell in self.runs.set_index("seed").groupby(self._cell, sort=False):
             methods = [each for _, each in cell.groupby(self._method, sort=False)]
-            for place, each in enumerate(methods):
+            first, *others = methods
+            ranks = ranking([_gain_above_blind(each, first, self._protocol) for each in others])
+            verdicts = ["reference", *map(_verdict, others, itertools.repeat(first), ranks)]
+            for each, verdict in zip(methods, verdicts, strict=True):
                 names = dict(each[_PARTS].iloc[0]) | {"scale": self._scale, "steps": each["steps"].iloc[0]}
                 extras = {name: each[name].astype(float).mean() for name in self._extras}
-                rows.append(names | _scores(each, methods[0] if place else None, self._protocol) | extras)
+                scores = _scores(each, None if each is first else first, self._protocol)
+                rows.append(names | scores | {"verdict": verdict} | extras)
         self.table = pd.DataFrame(rows)
 
     def learning_curves(self) -> Figure:

@@ -1,6 +1,7 @@
 """A study's stored runs as tidy tables."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -100,10 +101,21 @@ def _finished(
     return experiment, specs
 
 
+def _without_seeds(spec: RunSpec) -> RunSpec:
+    return replace(spec, protocol=spec.protocol.model_copy(update={"seed": 0, "length_seed": 0}))
+
+
 def study_runs(study: Study, scale: str | None, store: StorePath, partial: bool) -> pd.DataFrame:
     experiment, specs = _finished(study, scale, store, partial)
     table = judged(stored_records(store, specs), specs)
     table["level"] = table["run_id"].map({key: spec.plain_task.level for key, spec in specs.items()})
+    table["paper_size"] = table["run_id"].map({key: spec.has_papers_size for key, spec in specs.items()})
+    planned = Counter(map(_without_seeds, set(experiment.specs)))
+    numbers = {setting: number for number, setting in enumerate(planned)}
+    settings = [_without_seeds(specs[key]) for key in table["run_id"]]
+    seeds = table["fitted"].groupby([numbers[each] for each in settings])
+    table["complete"] = seeds.transform("size") == [planned[each] for each in settings]
+    table["learned"] = seeds.transform("mean") > 0.5
     if experiment.parts:
         column = "part" if experiment.stage[1] == 1 else "stage"
         table[column] = table["run_id"].map({key: experiment.parts.get(spec) for key, spec in specs.items()})

@@ -17,6 +17,7 @@ from bgflab.training.protocol import Protocol
 from bgflab.training.spec import RunSpec
 
 SUDOKU_MODEL = Architecture(name="sudoku_transformer", options=SudokuOptions, build=SudokuTransformer)
+PAPERS_WIDTHS = (90, 252)
 _STEPS = tuple(f"{skill}_steps" for skill in SKILLS)
 LENGTH_SETTINGS = (
     "train_length",
@@ -111,6 +112,13 @@ class CurriculumSpec(RunSpec):
     @property
     def size(self) -> int:
         return self.plain_task.size
+
+    @property
+    def has_papers_size(self) -> bool:
+        """On either board."""
+        changed = self.model_options.model_dump(exclude_defaults=True)
+        is_papers_width = dict(self.model_options)["hidden_size"] in PAPERS_WIDTHS
+        return is_papers_width and changed.keys().isdisjoint(("num_layers", "num_heads", "feed_forward"))
 
     @property
     def settings(self) -> dict[str, Any]:

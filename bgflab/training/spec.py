@@ -119,6 +119,11 @@ class RunSpec:
         return self.plain_task.name, self.task_fingerprint, self.protocol.confound == "label_cue"
 
     @property
+    def has_papers_size(self) -> bool:
+        """Whether the model is as large as in the paper that this kind of run is from."""
+        return not self.architecture.fingerprint and not self.model_options.model_dump(exclude_defaults=True)
+
+    @property
     def has_own_parts(self) -> bool:
         """Whether the model or the optimizer is the user's."""
         return bool(self.architecture.fingerprint or self.method.fingerprint)

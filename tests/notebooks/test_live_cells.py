@@ -9,7 +9,7 @@ import pytest
 from helpers import run_command
 from player import NOTEBOOKS, cells_of, play
 
-STORED_HALF = "STORE, SCALE"
+STORED_HALF = ("QUEUE = ", "STORE, SCALE")
 
 
 def live(number, until=STORED_HALF):

@@ -5,15 +5,15 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import PAPER, edited
-from player import outcomes, play
+from helpers import PAPER, edited, planted
+from player import findings, outcomes, play
 
 from bgflab.sudoku.exams import SCORES
 
 TEST = ("final_test_accuracy", "best_test_accuracy")
 
 
-def test_resistance_is_reproduced_for_its_confound_alone(smoke_store, tmp_path):
+def test_resistance_is_found_for_its_confound_alone(smoke_store, tmp_path):
     """Only BGF resists the cue, and nothing resists the length. Parity Check is fitted by shortcuts alone."""
 
     def change(record):
@@ -30,50 +30,92 @@ def test_resistance_is_reproduced_for_its_confound_alone(smoke_store, tmp_path):
     notebook = play("01", edited(smoke_store, tmp_path, change))
     means = notebook.overall.xs(("label_cue", "Ours, last step"))
     assert means.to_numpy().tolist() == [[100, *[60] * 5], [100] * 6, [100, *[60] * 5]]
-    found = [row[-1] == "Reproduced" for row in notebook.verdicts.rows]
-    assert found[:7] == [True, True, True, True, False, True, True]
-    assert found[7:] == [True, False, False, False, False, True, False]
+    rows = notebook.verdicts.rows[2:]
+    assert [row["effect"][:5] for row in rows] == ["+40.0"] * 4 + ["+0.0 "] * 2
+    assert {row["verdict"] for row in rows} == {"Not tested"}
+
+
+@pytest.fixture(scope="module")
+def on_a_whole_queue(tmp_path_factory):
+    """Only BGF generalises, in half the steps. A strong cue takes 4 times as long. SWAD does not fit."""
+
+    def score(run):
+        return 1 - run["seed"] % 3 / 1000 if run["optimizer"] == "bgf" else 0.5
+
+    def more(run):
+        steps = (
+            (1000 + 10 * run["seed"])
+            * (1 + (run["optimizer"] != "bgf"))
+            * (1 + 3 * (run["confound_rate"] > 0.9))
+        )
+        fit = 0.6 if run["optimizer"] == "swad" else 1
+        return {"best_test_accuracy": score(run), "final_train_accuracy": fit, "steps_to_90": steps}
+
+    store = tmp_path_factory.mktemp("queue")
+    planted("queue", store, score, "paper", more)
+    return lambda number: play(number, edits=[('QUEUE = "../data/results"', f"QUEUE = {str(store)!r}")])
+
+
+def test_the_cues_delay_and_bgfs_head_start_are_measured(on_a_whole_queue):
+    slower, sooner = on_a_whole_queue("01").verdicts.rows[:2]
+    assert (slower["effect"][:5], slower["paper"]) == ("+0.30", "+0.31 (Table A4)")
+    assert (sooner["effect"][:5], sooner["paper"]) == ("+0.17", "+0.15 (Table A4)")
+
+
+def test_the_six_cells_are_held_to_the_papers_gains_above_the_blind_guess(on_a_whole_queue):
+    rows = on_a_whole_queue("03").verdicts.rows[:7]
+    assert [row["effect"][:5] for row in rows] == ["+49.9"] * 4 + ["+14.5", "+49.9", "+44.0"]
+    assert {row["verdict"] for row in rows} == {"Reproduced"}
+
+
+def test_a_rival_that_does_not_fit_is_not_beaten(on_a_whole_queue):
+    found = outcomes(on_a_whole_queue("04"))
+    names = "SWAD", "LPF-SGD", "Adam with more momentum", "SAM"
+    expected = ["Not tested", "Reproduced", "Reproduced", ""]
+    assert [found[f"On the headline cell, BGF beats {name}"] for name in names] == expected
 
 
 @pytest.mark.parametrize(
     ("late_gain", "rising", "expected"),
     [
-        (0.4, "layers.0", ["Reproduced", "Reproduced"]),
-        (0.4, "layers.1", ["Reproduced", "Not reproduced"]),
-        (0, "layers.0", ["Not reproduced", "Not reproduced"]),
+        (0.4, "layers.0", ["1 of 1", "+"]),
+        (0.4, "layers.1", ["1 of 1", "-"]),
+        (0, "layers.0", ["0 of 1", "No splits"]),
     ],
 )
 def test_a_split_and_the_layer_that_shifts_are_found(late_gain, rising, expected):
-    planted = f"""
+    late = f"""
 history["test_accuracy"] = 0.5 + {late_gain} * (history["step"] > 20_000)
 results = with_phases(results, history)"""
     shifted = f"""
 is_rising = is_late & spectra["tensor"].str.startswith("{rising}") & (spectra["frequency"] < 0.01)
 spectra["power"] += is_rising
 keys = ["""
-    edits = [("\nresults = with_phases(results, history)", planted), ("\nkeys = [", shifted)]
-    assert [row[-1] for row in play("02", edits=edits).verdicts.rows[-2:]] == expected
+    edits = [("\nresults = with_phases(results, history)", late), ("\nkeys = [", shifted)]
+    for row, start in zip(play("02", edits=edits).verdicts.rows[-2:], expected, strict=True):
+        assert row["effect"].startswith(start)
 
 
-def test_an_advantage_is_reproduced_and_a_diverged_run_guesses(smoke_store, tmp_path):
+def test_an_advantage_is_found_and_a_diverged_run_guesses(smoke_store, tmp_path):
     def change(record):
         is_bgf = record["settings"]["optimizer"] == "bgf"
         record["summary"] |= dict.fromkeys(TEST, 1.0 if is_bgf else None) | {"diverged": not is_bgf}
         record["summary"] |= {"final_train_accuracy": 1.0, "steps_to_90": 2 if is_bgf else None}
 
     notebook = play("03", edited(smoke_store, tmp_path, change))
-    assert notebook.gain_table.loc["Ours, last step", "all"].tolist()[:4] == [120, 120, 0, 0]
-    assert outcomes(notebook)["BGF raises test accuracy on average"] == "Reproduced"
+    assert notebook.gain_table.loc["Ours, last step"].tolist()[:4] == [120, 120, 0, 0]
+    assert findings(notebook)["BGF raises test accuracy on average over the benchmark"] == "Yes"
     # A seed that never arrives counts with all its six steps.
     assert set(notebook.targets["to 90%"]) == {0.5 - 2 / (6 + 2)}
-    _, wins, ties, _, gain, _ = notebook.gain_table.loc["The paper, best step", "all"]
+    _, wins, ties, _, gain, _ = notebook.gain_table.loc["The paper, as published"]
     assert (f"{(wins + ties) / 120:.1%}", gain[:4]) == ("93.3%", "+3.3")
 
 
 def test_the_benchmark_can_be_redrawn_for_some_models():
     line = "results = results.query(\"model in ['rnn', 'lstm']\")"
-    notebook = play("03", edits=[('CELL = ["task"', f'{line}\nCELL = ["task"')], skip=("live",))
-    assert set(notebook.gain_table.xs("all", level=1)["cells"]) == {30}
+    shown = 'results[[*CELL, "optimizer", "seed"'
+    notebook = play("03", edits=[(shown, f"{line}\n{shown}")], skip=("live",))
+    assert notebook.gain_table["cells"].tolist() == [30, 27, 12, 12]
 
 
 def test_the_papers_tables_give_the_figures_of_its_text():
@@ -88,25 +130,19 @@ def test_each_rival_meets_the_bgf_with_its_own_decay_and_momentum(smoke_store, t
         settings = record["settings"]
         score = {"bgf": 0.8, "bgf_ema": 0.95, "sam": 0.9, "swad": 0.5}.get(settings["optimizer"], 0.7)
         score += 0.15 * (settings["optimizer"] == "bgf" and settings["weight_decay"] > 0)
+        score += 0.02 * (settings["optimizer"] == "sam" and settings["model"] == "lstm")
         score += 0.25 * (settings["optimizer"] == "adam" and settings["momentum"] == 0.95)
-        record["summary"] |= dict.fromkeys(TEST, round(score, 2))
+        record["summary"] |= dict.fromkeys(TEST, round(score, 2)) | {"final_train_accuracy": 1.0}
 
     notebook = play("04", edited(smoke_store, tmp_path, change))
     gains = notebook.gains.query("view == 'Ours, last step'").groupby("rival")["gain"]
-    assert gains.mean().to_dict() == {
-        "adam": 10,
-        "sam": -10,
-        "swad": 30,
-        "lpf_sgd": 10,
-        "add": 10,
-        "adamw": 25,
-    }
+    expected = {"adam": 10, "sam": -10, "swad": 30, "lpf_sgd": 10, "add": 10, "adamw": 25}
+    assert gains.median().to_dict() == expected
     assert set(gains.size()) == {21}
     solved = notebook.solving["last step", "All"]
     assert solved[solved > 0].to_dict() == {"adam 0.95": 4, "bgf_ema 0.9": 4, "All": 8}
-    found = outcomes(notebook)
-    assert found["BGF beats SWAD"] == found["SWAD falls behind Adam"] == "Reproduced"
-    assert found["BGF beats SAM"] == found["SAM falls behind Adam"] == "Not reproduced"
+    found = findings(notebook)
+    assert [found[f"Across tasks and models, BGF beats {name}"] for name in ("SWAD", "SAM")] == ["Yes", "No"]
 
 
 def test_flatness_and_reach_are_found(smoke_store, tmp_path):
@@ -120,12 +156,13 @@ def test_flatness_and_reach_are_found(smoke_store, tmp_path):
                 table |= {"length": [100, 1000], "accuracy": [1.0, 1.0 if is_bgf else 0.6]}
 
     store = edited(smoke_store, tmp_path, change)
-    found = outcomes(play("05", store))
-    for name, outcome in (("LPF", "Reproduced"), ("Shannon", "Not reproduced")):
-        assert found[f"BGF lowers {name}"] == found[f"Lower {name} goes with higher test accuracy"] == outcome
+    found = findings(play("05", store))
+    for name, finding in (("LPF", "Yes"), ("Shannon", "No")):
+        assert found[f"Across the benchmark, BGF lowers {name}"] == finding
+        assert found[f"Lower {name} goes with higher test accuracy"] == finding
     reach = play("06", store)
     assert reach.holding.loc["all"][[100, 1000, 10_000]].to_numpy().tolist() == [[120, 0, 0], [120, 120, 0]]
-    assert outcomes(reach)["BGF beats Adam at length 1,000 in most cells"] == "Reproduced"
+    assert findings(reach)["BGF beats Adam at length 1,000 in most cells"] == "Yes"
 
 
 def test_sudokus_effects_are_told_apart(smoke_store, tmp_path):
@@ -140,8 +177,8 @@ def test_sudokus_effects_are_told_apart(smoke_store, tmp_path):
         record["summary"]["final_train_accuracy"] = 1.0
 
     notebook = play("07", edited(smoke_store, tmp_path, change, sudoku=True))
-    ours = [row[2].split(" (")[0] for row in notebook.verdicts.rows]
-    assert ours == ["100%", "60", "-2", "10", "5", "0", "40", "15", "2", "1 of 1 seeds", "3", "3"]
+    ours = [row["effect"].split(" (")[0] for row in notebook.verdicts.rows]
+    assert ours == ["60", "-2", "10", "5", "40", "15", "2", "1 of 1 seeds", "3", "3"]
     theirs = notebook.their_table("digits_and_rows").loc["wide, digits, board, SI"]
     assert theirs.tolist()[1:] == ["100.0", "98.7", "95.7", "10 of 10", "104"]
 
@@ -156,6 +193,14 @@ def test_sudokus_measures_are_the_papers(diverged, expected, smoke_store, tmp_pa
 
     table = play("07", edited(smoke_store, tmp_path, change, sudoku=True), until="SWITCHES").table
     assert table[["peak", "updates_to_90", "final"]].drop_duplicates().to_numpy().tolist() == [expected]
+
+
+def test_the_solvers_of_the_papers_size_count_and_ignore_the_tape():
+    found = play("08", until="STORE, SCALE").full_size
+    assert found["model"].tolist() == ["rnn"] * 5 + ["tape_rnn"]
+    assert found["as the twin"].between(43, 57).all()
+    assert ((found["as the parity"] - found["accuracy"]).abs() < 3).all()
+    assert found["with another's memory"].iloc[-1] > 99.5
 
 
 def test_the_stored_rnns_count_and_do_not_look_up():
