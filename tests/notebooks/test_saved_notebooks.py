@@ -15,7 +15,7 @@ def test_the_figures_are_the_notebooks_own_pictures():
     for path in NOTEBOOKS.values():
         drawn |= figures_in(nbformat.read(path, as_version=4))
     assert {file.name: hash(file.read_bytes()) for file in (ROOT / "figures").iterdir()} == {
-        name: hash(picture) for name, picture in drawn.items()
+        name: hash(picture) for name, picture in drawn.items() if picture
     }
 
 
