@@ -10,6 +10,7 @@ import types
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten
 
 GPU = torch.device("cuda", 0)
@@ -137,6 +138,36 @@ def _flatten(rnn):
         buffer.untyped_storage().is_cudnns = True
         for weight, part in zip(weights, buffer.split([each.numel() for each in weights]), strict=True):
             weight.set_(part.view_as(weight))
+
+
+class _Recording(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operation, classes, args=(), kwargs=None):
+        if operation is torch.ops.aten._local_scalar_dense.default:
+            raise RuntimeError("operation not permitted when stream is capturing")
+        result = operation(*args, **kwargs or {})
+        self.calls.append((operation, args, kwargs or {}, _tensors(result)))
+        return result
+
+
+def recorded(function, slots):
+    """Like a CUDA graph: a replay runs the same operations on the same memory, and none of the Python."""
+    with _Recording() as recording:
+        result = function(*slots)
+
+    @torch.no_grad()
+    def replay():
+        for operation, args, kwargs, outputs in recording.calls:
+            if not operation.is_view and "empty" not in operation.__name__:
+                for output, value in zip(outputs, _tensors(operation(*args, **kwargs)), strict=True):
+                    if output.data_ptr() != value.data_ptr():
+                        output.copy_(value)
+        return result
+
+    return replay
 
 
 def install(monkeypatch):

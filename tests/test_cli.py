@@ -5,7 +5,7 @@ import torch
 
 import bgflab
 from bgflab import runs
-from bgflab.bench import sudoku, throughput
+from bgflab.bench import launches, sudoku, throughput
 
 QUICK = ["--steps", 6, "--eval-every=3", "--hidden-size", 8, "--batch_size", 8, "--test-length", 9]
 
@@ -50,6 +50,13 @@ def test_filters_dry_run_and_status(cli, tmp_path):
 def test_bench_times_every_task(cli):
     output = cli("bench", "tasks", "--seconds", 0.01)
     assert all(name in output for name in bgflab.tasks.names())
+
+
+def test_bench_counts_operations_and_not_views():
+    x = torch.ones(4)
+    assert launches._operations(lambda: x.view(2, 2).T[0].add(1).sum(dim=0, out=torch.empty(()))) == 2
+    table = launches.kernel_counts(torch.device("cpu"), 0).set_index("model")
+    assert table["forward and backward"].idxmin() == "rnn"
 
 
 def test_bench_times_sudokus_examples(cli, monkeypatch):

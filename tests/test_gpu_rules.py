@@ -229,7 +229,7 @@ def test_all_graphs_are_captured_on_one_stream_and_pool(monkeypatch):
     }
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)
-    graphed = Graphed(torch.neg, written)
+    graphed = Graphed(torch.neg, [written])
     for length in (1, 2, 3):
         graphed._capture([torch.ones(length)])
     assert (len(captures), len(set(captures))) == (3, 1)

@@ -21,24 +21,36 @@ def _locate(window: int, index: int) -> tuple[int, range, range]:
     return (slot, first, second) if slot < middle else (slot, second, first)
 
 
+def writes(window: int, count: int) -> tuple[int, int | None, int | None]:
+    """The next gradient's slot, the total that it joins, and the slot that takes in the one after it."""
+    slot, half, other = _locate(window, count)
+    unconverted = other.stop - 2 - (slot - half.start)
+    return slot, half.start if slot > half.start else None, unconverted if unconverted > other.start else None
+
+
+def terms(window: int, count: int) -> tuple[int, int | None, int | None]:
+    """The slots that add up to a full queue's sum."""
+    slot, half, other = _locate(window, count - 1)
+    return half.start, other.start if other else None, slot + 1 if slot + 1 < half.stop else None
+
+
 def push(queues: Sequence[Tensor], counts: Sequence[int], gradients: Sequence[Tensor]) -> None:
     slots, sums, addends = [], [], []
     for queue, count, gradient in zip(queues, counts, gradients, strict=True):
-        slot, half, other = _locate(len(queue), count)
+        slot, total, unconverted = writes(len(queue), count)
         slots.append(queue[slot])
-        if slot > half.start:
-            sums.append(queue[half.start])
+        if total is not None:
+            sums.append(queue[total])
             addends.append(gradient)
-        unconverted = other.stop - 2 - (slot - half.start)
-        if unconverted > other.start:
+        if unconverted is not None:
             sums.append(queue[unconverted])
             addends.append(queue[unconverted + 1])
     if torch.is_grad_enabled():
         # A differentiable step. Autograd cannot follow the multi-tensor forms through views of one queue.
         for place, gradient in zip(slots, gradients, strict=True):
             place.copy_(gradient)
-        for total, addend in zip(sums, addends, strict=True):
-            total.add_(addend)
+        for place, addend in zip(sums, addends, strict=True):
+            place.add_(addend)
         return
     torch._foreach_copy_(slots, list(gradients))
     if sums:
@@ -49,11 +61,11 @@ def totals(queues: Sequence[Tensor], counts: Sequence[int]) -> list[Tensor]:
     """The sum of each full queue, as a new tensor."""
     newest, older, oldest = [], [], {}
     for index, (queue, count) in enumerate(zip(queues, counts, strict=True)):
-        slot, half, other = _locate(len(queue), count - 1)
-        newest.append(queue[half.start])
-        older.append(queue[other.start] if other else torch.zeros_like(queue[0]))
-        if slot + 1 < half.stop:
-            oldest[index] = queue[slot + 1]
+        first, second, third = terms(len(queue), count)
+        newest.append(queue[first])
+        older.append(torch.zeros_like(queue[0]) if second is None else queue[second])
+        if third is not None:
+            oldest[index] = queue[third]
     sums = list(torch._foreach_add(newest, older))
     if oldest:
         torch._foreach_add_([sums[index] for index in oldest], list(oldest.values()))

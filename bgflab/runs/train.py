@@ -73,8 +73,6 @@ def checked_device(
     chosen = choose_device(device)
     if cuda_graphs and chosen.type != "cuda":
         raise InputError("cuda_graphs needs a CUDA device")
-    if cuda_graphs and (other := next((spec for spec in specs if not spec.has_lengths), None)):
-        raise InputError(f"cuda_graphs is not available for {other.task.name}")
     if cuda_graphs and (other := next((spec for spec in specs if spec.protocol.answers != "blanks"), None)):
         raise InputError(f"cuda_graphs is not available for answers={other.protocol.answers!r}")
     require_room(specs, chosen, for_workers)

@@ -64,4 +64,4 @@ class SudokuFamily(Family):
         return Cost(weights * tokens, 4 * (weights * copies + kept))
 
     def trainer(self, specs: Sequence[CurriculumSpec], device: torch.device, cuda_graphs: bool) -> Trainer:
-        return CurriculumTrainer(specs, device)
+        return CurriculumTrainer(specs, device, cuda_graphs)

@@ -12,19 +12,22 @@ from bgflab.sudoku.compiled import compiled_sudoku
 from bgflab.sudoku.model import SudokuTransformer
 from bgflab.sudoku.spec import Curriculum
 from bgflab.tasks import Batch
+from bgflab.training._graphs import Graphed
 from bgflab.training.randomness import Stream, generator
 from bgflab.training.scoring import predicted_in_parts
 from bgflab.training.stack import Stack
 
 
 class SudokuStack(Stack):
-    def __init__(self, model: SudokuTransformer, protocol: Curriculum) -> None:
+    def __init__(self, model: SudokuTransformer, protocol: Curriculum, cuda_graphs: bool) -> None:
         super().__init__([model], [protocol.seed])
         self.model, self._protocol = model, protocol
         self._compiled = compiled_sudoku(model)
         self.uses_kernels = self._compiled is not None
         self.best_words = (self._compiled or model).best_words
         self._leaves = list(model.parameters())
+        self.uses_graphs = cuda_graphs
+        self._graphed = Graphed(self._pass, [self.gradients]) if cuda_graphs else None
         self._synapses = _synaptic.new_state(self.weights) if protocol.synaptic_strength else None
         self._task_gradients = torch.zeros_like(self.gradients)
         self.steps_before = 0
@@ -38,14 +41,17 @@ class SudokuStack(Stack):
             scores, gradients = self._compiled.gradients(inputs, labels, self._leaves)
             torch._foreach_copy_(self._gradient_views, [each[None] for each in gradients])
         else:
-            with torch.enable_grad():
-                logits = self.model.logits(inputs, labels)[None]
-                scores = self._store_gradients(logits, batch, self._leaves)
+            scores = (self._graphed or self._pass)(*batch, labels)
         if self._synapses:
             self._task_gradients += self.gradients
             strength = self._protocol.synaptic_strength
             self.gradients += _synaptic.penalty_gradient(self._synapses, self.weights, strength)
         return scores.float()
+
+    @torch.enable_grad()
+    def _pass(self, inputs: Tensor, targets: Tensor, mask: Tensor, labels: Tensor) -> Tensor:
+        logits = self.model.logits(inputs[0], labels)[None]
+        return self._store_gradients(logits, Batch(inputs, targets, mask), self._leaves)
 
     def score(self, batch: Batch) -> Tensor:
         def logits(part: Batch) -> Tensor:

@@ -31,10 +31,12 @@ class CurriculumTrainer(Trainer):
     protocol: Curriculum
     stack: SudokuStack
 
-    def __init__(self, specs: Sequence[CurriculumSpec], device: torch.device) -> None:
+    def __init__(
+        self, specs: Sequence[CurriculumSpec], device: torch.device, cuda_graphs: bool = False
+    ) -> None:
         model = specs[0].build_model().to(device)
         assert isinstance(model, SudokuTransformer)
-        super().__init__(specs, SudokuStack(model, specs[0].protocol))
+        super().__init__(specs, SudokuStack(model, specs[0].protocol, cuda_graphs))
         self._ends: list[dict[str, Any]] = []
         """For each finished run."""
         self._fork: dict[str, Any] | None = None

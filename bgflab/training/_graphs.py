@@ -1,7 +1,7 @@
-"""Replays a forward and backward pass as a CUDA graph, one per shape of batch.
+"""Replays part of a step as a CUDA graph, one per shape of its arguments.
 
-The optimizer stays outside the graph, so the window's position, the warm-up and the learning rate are never
-baked into one.
+A graph keeps every Python number and branch as it was captured. So what changes from step to step has to
+reach the function as a tensor.
 """
 
 import warnings
@@ -12,10 +12,10 @@ from torch import Tensor
 
 
 class Graphed:
-    """Calls `function`, which returns one tensor and overwrites `written`, and has no other effect."""
+    """Calls `function`, which returns one tensor and changes those in `state`, and has no other effect."""
 
-    def __init__(self, function: Callable[..., Tensor], written: Tensor) -> None:
-        self._function, self._written = function, written
+    def __init__(self, function: Callable[..., Tensor], state: Sequence[Tensor]) -> None:
+        self._function, self._state = function, list(state)
         self._graphs: dict[tuple[torch.Size, ...], tuple[list[Tensor], Callable[[], Tensor]]] = {}
         self._pool: torch.cuda._POOL_HANDLE | None = None
         self._stream: torch.cuda.Stream | None = None
@@ -36,19 +36,30 @@ class Graphed:
         return replay().clone()
 
     def _checked_capture(self, arguments: Sequence[Tensor]) -> tuple[list[Tensor], Callable[[], Tensor]]:
-        expected = self._function(*arguments).clone(), self._written.clone()
-        # Captured on zeros, so that a graph which ignores its arguments fails the check.
-        slots = [torch.zeros_like(argument) for argument in arguments]
-        replay = self._capture(slots)
-        torch._foreach_copy_(slots, list(arguments))
-        self._written.zero_()
-        for found, wanted in zip((replay(), self._written), expected, strict=True):
-            if not torch.allclose(found, wanted, rtol=1e-3, atol=1e-5, equal_nan=True):
-                raise RuntimeError("a graph's first replay differs from eager execution")
+        """Leaves the state as it found it."""
+        # Copies wait on the host, since BGF's window may fill most of the device.
+        before = [each.to("cpu", copy=True) for each in self._state]
+
+        def restore() -> None:
+            for each, saved in zip(self._state, before, strict=True):
+                each.copy_(saved)
+
+        try:
+            expected = [each.to("cpu", copy=True) for each in (self._function(*arguments), *self._state)]
+            # Captured on zeros, so that a graph which ignores its arguments fails the check.
+            slots = [torch.zeros_like(argument) for argument in arguments]
+            replay = self._capture(slots)
+            torch._foreach_copy_(slots, list(arguments))
+            restore()
+            for found, wanted in zip((replay(), *self._state), expected, strict=True):
+                if not torch.allclose(found.cpu(), wanted, rtol=1e-3, atol=1e-5, equal_nan=True):
+                    raise RuntimeError("a graph's first replay differs from eager execution")
+        finally:
+            restore()
         return slots, replay
 
     def _capture(self, slots: list[Tensor]) -> Callable[[], Tensor]:
-        with torch.cuda.device(self._written.device):
+        with torch.cuda.device(slots[0].device):
             # Sharing a pool is safe in any order, since a graph's result is copied out before the next runs.
             self._pool = self._pool or torch.cuda.graph_pool_handle()
             # A pool hands freed memory back only to the stream that it came from.

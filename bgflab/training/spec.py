@@ -27,7 +27,7 @@ from bgflab.training.result import CURVES, SUMMARY
 @dataclass(frozen=True)
 class RunSpec:
     has_lengths: ClassVar[bool] = True
-    """Whether its task has inputs of any length, which measurements and CUDA graphs rely on."""
+    """Whether its task has inputs of any length, which measurements rely on."""
     fit_mark: ClassVar[float] = PASS_MARK
 
     plain_task: Task = field(hash=False)

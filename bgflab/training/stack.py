@@ -1,7 +1,7 @@
 """The models of several runs as one batched computation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -38,7 +38,7 @@ class Stack(ABC):
     `lend_parameters` and `adopt_parameters`.
     """
 
-    uses_kernels = False
+    uses_kernels = uses_graphs = False
     examples_per_pass: int | None = None
     """A larger batch has its gradient accumulated."""
 
@@ -159,7 +159,7 @@ class Stack(ABC):
         return found.scores(batch)
 
 
-class _FastStack(Stack):
+class FastStack(Stack):
     def __init__(
         self, models: Sequence[nn.Module], seeds: Sequence[int], fast: FastPath, cuda_graphs: bool
     ) -> None:
@@ -168,9 +168,8 @@ class _FastStack(Stack):
         self._leaves = {
             name: view.detach().requires_grad_() for name, view in self.layout.views(self.weights).items()
         }
-        self._graphed: Callable[..., Tensor] | None = (
-            Graphed(self._pass, self.gradients) if cuda_graphs else None
-        )
+        self.uses_graphs = cuda_graphs
+        self._graphed = Graphed(self._pass, [self.gradients]) if cuda_graphs else None
 
     def _backward(self, batch: Batch, step: int, repeat: int) -> Tensor:
         noise = self._fast.draw_noise(self._dropout_sources(step, repeat), batch.inputs)
@@ -269,4 +268,4 @@ def stack_of(
         return _SingleModule(models, seeds, task.output_size)
     if not task.masks_loss and (compiled := compiled_path(models[0], len(models))):
         return _CompiledStack(models, seeds, fast, compiled)
-    return _FastStack(models, seeds, fast, cuda_graphs)
+    return FastStack(models, seeds, fast, cuda_graphs)

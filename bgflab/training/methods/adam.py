@@ -7,9 +7,11 @@ from typing import Any, ClassVar, Self
 
 import torch
 from pydantic import Field, field_serializer, field_validator, model_validator
+from torch import Tensor
 
 from bgflab._checks import Options
 from bgflab.tasks import Batch
+from bgflab.training._graphs import Graphed
 from bgflab.training.methods.base import Setup, Updater
 from bgflab.training.methods.filters import FilterKind, StackedFilter
 from bgflab.training.stack import Stack
@@ -100,6 +102,16 @@ class StackedAdam(Updater):
                 for row, history in zip(rows, self._filters[-1].history.unbind(1), strict=True):
                     self._tensors_of[row].append(history)
 
+        self._clock, self._factor = self.lr.new_zeros((), dtype=torch.int64), self.lr.new_zeros(())
+        state = [
+            stack.weights,
+            stack.gradients,
+            self._mean,
+            self._square,
+            *(f.history for f in self._filters),
+        ]
+        self._graphed = Graphed(self._step, state) if stack.uses_graphs else None
+
     @classmethod
     def stack_key(cls, options: Any) -> Hashable:
         return cls, options.second_beta
@@ -110,15 +122,23 @@ class StackedAdam(Updater):
         return super().weight_copies(options) + (kind.window if kind and kind.ema is None else 1)
 
     def update(self, batch: Batch, step: int) -> None:
-        for each in self._filters:
-            each.apply(step)
-        self.clip_gradients()
-        self._adam(step + 1)
+        factor = self.protocol.rate_factor(step)
+        if self._graphed and all(step >= each.kind.window for each in self._filters):
+            self._graphed(self._clock.fill_(step), self._factor.fill_(factor))
+        else:
+            self._step(step, factor)
 
-    def _adam(self, step: int) -> None:
-        weights, gradients = self.stack.weights, self.stack.gradients
-        beta, factor = self.options[0].second_beta, self.protocol.rate_factor(step - 1)
-        lr = self.lr if factor == 1 else self.lr * factor
+    def _step(self, steps_taken: int | Tensor, factor: float | Tensor) -> Tensor:
+        """With tensors, it can be captured. Returns the rates."""
+        for each in self._filters:
+            each.apply(steps_taken)
+        self.clip_gradients()
+        lr = self.lr * factor
+        self._adam(steps_taken.double() + 1 if isinstance(steps_taken, Tensor) else steps_taken + 1, lr)
+        return lr
+
+    def _adam(self, step: int | Tensor, lr: Tensor) -> None:
+        weights, gradients, beta = self.stack.weights, self.stack.gradients, self.options[0].second_beta
         if self._weight_decay is not None:
             weights.mul_((1 - lr * self._weight_decay).to(weights.dtype))
         self._mean.lerp_(gradients, self._gradient_share)
@@ -127,7 +147,10 @@ class StackedAdam(Updater):
         # On a CPU, torch's rsqrt and reciprocal together are several times faster than its sqrt.
         root = torch.rsqrt(self._square, out=self._update).reciprocal_()
         update = torch.div(self._mean, root.add_(EPSILON * correction), out=self._update)
-        weights.addcmul_(update, (lr / (1 - self._momentum**step)).to(weights.dtype), value=-correction)
+        rate = lr / (1 - self._momentum**step)
+        if isinstance(correction, Tensor):
+            rate, correction = rate * correction, 1
+        weights.addcmul_(update, rate.to(weights.dtype), value=-correction)
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -1,5 +1,6 @@
 """BGF's filter on rows of a stack. A test holds it equal to `optim.BGF`."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -18,34 +19,73 @@ class FilterKind(NamedTuple):
     past_only: bool
 
 
+class _Ring:
+    """`optim._window` for a count that is a tensor: it looks its slots up, where the other branches."""
+
+    def __init__(self, queue: Tensor) -> None:
+        self._queue, window = queue, len(queue)
+        plans = [(*_window.writes(window, count), *_window.terms(window, count)) for count in range(window)]
+        self._slots = torch.tensor([[slot or 0 for slot in plan] for plan in plans]).to(queue.device)
+        self._is_used = torch.tensor([[slot is not None for slot in plan] for plan in plans]).to(queue)
+
+    def _plan(self, count: Tensor) -> tuple[Tensor, Tensor]:
+        row = count.view(1) % len(self._queue)
+        return self._slots.index_select(0, row)[0], self._is_used.index_select(0, row).view(-1, 1, 1)
+
+    def push(self, count: Tensor, gradients: Tensor) -> None:
+        queue, (slots, is_used) = self._queue, self._plan(count)
+        slot, total, unconverted = slots[:3].split(1)
+        queue.index_copy_(0, slot, gradients[None])
+        following = queue.index_select(0, (unconverted + 1) % len(queue))
+        for place, addend, flag in ((total, gradients, is_used[1]), (unconverted, following, is_used[2])):
+            queue.index_copy_(0, place, queue.index_select(0, place).addcmul_(addend, flag))
+
+    def total(self, count: Tensor) -> Tensor:
+        slots, is_used = self._plan(count)
+        return self._queue.index_select(0, slots[3:]).mul_(is_used[3:]).sum(dim=0)
+
+
 class StackedFilter:
     """Rewrites `gradients`, some rows of a stack's, in place."""
 
     def __init__(self, kind: FilterKind, gradients: Tensor, balance: Tensor, layout: Layout) -> None:
-        self._kind, self._gradients, self._balance, self._layout = kind, gradients, balance, layout
+        self.kind, self._gradients, self._balance, self._layout = kind, gradients, balance, layout
         self.history = gradients.new_zeros(kind.window if kind.ema is None else 1, *gradients.shape)
 
-    def apply(self, steps_taken: int) -> None:
-        is_warm = steps_taken >= self._kind.window
-        low = self._low(steps_taken) if is_warm and self._kind.past_only else None
+    @cached_property
+    def _ring(self) -> _Ring:
+        return _Ring(self.history)
+
+    def apply(self, steps_taken: int | Tensor) -> None:
+        """A tensor, which a CUDA graph needs, must be past the warm-up."""
+        is_warm = isinstance(steps_taken, Tensor) or steps_taken >= self.kind.window
+        low = self._low(steps_taken) if is_warm and self.kind.past_only else None
         self._record(steps_taken)
         if is_warm:
             self._mix(self._low(steps_taken + 1) if low is None else low)
 
-    def _record(self, count: int) -> None:
-        if self._kind.ema is None:
-            _window.push([self.history], [count], [self._gradients])
+    def _record(self, count: int | Tensor) -> None:
+        if self.kind.ema is not None:
+            is_first = isinstance(count, int) and not count
+            self.history[0].lerp_(self._gradients, 1 if is_first else 1 - self.kind.ema)
+        elif isinstance(count, Tensor):
+            self._ring.push(count, self._gradients)
         else:
-            self.history[0].lerp_(self._gradients, 1 - self._kind.ema if count else 1)
+            _window.push([self.history], [count], [self._gradients])
 
-    def _low(self, count: int) -> Tensor:
-        if self._kind.ema is None:
-            return _window.totals([self.history], [count])[0].mul_(1 / self._kind.window)
-        return self.history[0].clone()
+    def _low(self, count: int | Tensor) -> Tensor:
+        if self.kind.ema is not None:
+            return self.history[0].clone()
+        total = (
+            self._ring.total(count)
+            if isinstance(count, Tensor)
+            else _window.totals([self.history], [count])[0]
+        )
+        return total.mul_(1 / self.kind.window)
 
     def _mix(self, low: Tensor) -> None:
         gradients, balance, layout = self._gradients, self._balance, self._layout
-        if not self._kind.normalize:
+        if not self.kind.normalize:
             gradients.addcmul_(low, balance)
             return
         low_norms = layout.norms(low)
