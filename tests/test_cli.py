@@ -54,7 +54,7 @@ def test_bench_times_every_task(cli):
 
 def test_bench_counts_operations_and_not_views():
     x = torch.ones(4)
-    assert launches._operations(lambda: x.view(2, 2).T[0].add(1).sum(dim=0, out=torch.empty(()))) == 2
+    assert launches._operations(lambda: torch.neg(x.view(2, 2).T[0] + 1, out=torch.empty(2))) == 2
     table = launches.kernel_counts(torch.device("cpu"), 0).set_index("model")
     assert table["forward and backward"].idxmin() == "rnn"
 
