@@ -65,8 +65,19 @@ def test_loss_accuracy_and_gradients_equal_the_readable_model(name, task, runs, 
     assert_equal_to_readable(built, lengths=[14, 1, 2, 9, 3])
 
 
+@pytest.mark.parametrize("name", TRANSFORMERS[:3])
+@pytest.mark.parametrize("heads", [4, 8])
+def test_heads_of_eight_features(name, heads):
+    for limit in (None, 90)[: 1 + (name in WITH_POSITIONS)]:
+        sizes = {"hidden_size": 8 * heads, "num_heads": heads} | ({"position_range": limit} if limit else {})
+        assert_equal_to_readable([perturbed(name, "SM", **sizes)], lengths=[18, 1, 4])
+    assert_equal_to_readable([perturbed(name, "PC", hidden_size=8 * heads, num_heads=heads)], lengths=[9])
+
+
 @pytest.mark.parametrize("name", RECURRENT)
-@pytest.mark.parametrize(("hidden_size", "examples"), [(1, 1), (3, 2), (9, 33), (23, 14), (40, 5), (128, 70)])
+@pytest.mark.parametrize(
+    ("hidden_size", "examples"), [(1, 1), (3, 2), (9, 33), (23, 14), (40, 5), (128, 70), (400, 3)]
+)
 def test_sizes_that_fill_no_whole_vector_or_block(name, hidden_size, examples):
     assert_equal_to_readable([perturbed(name, "RS", hidden_size=hidden_size)], [5, 2], examples)
 
@@ -191,6 +202,9 @@ def test_every_vector_width_and_a_cache_that_cannot_be_written(lanes, monkeypatc
     for name in ("transformer_alibi", "transformer_relative"):
         for limit in (None, 50):
             assert_equal_to_readable([perturbed(name, "SM", position_range=limit)], lengths=[18])
+    for heads in (4, 8):
+        narrow = perturbed("transformer_alibi", "SM", hidden_size=8 * heads, num_heads=heads)
+        assert_equal_to_readable([narrow], lengths=[18])
 
 
 def test_the_floor_is_not_held_back_by_a_slow_matrix_library(monkeypatch):

@@ -18,6 +18,9 @@ struct Projections {
   }
 };
 
+// What a head's slope multiplies, for a query's position less a key's.
+inline Vector alibi_distance(Vector offset) { return offset > Vector{} ? 0.5f - offset : offset; }
+
 struct Mixer {
   const Job& job;
   int64_t size;
@@ -117,7 +120,7 @@ struct Mixer {
     scores.each([&](int64_t key, int64_t v) {
       const int64_t query = position + v * LANES;
       Vector offset = job.positions ? vector_at(job.positions + query) - job.positions[key] : lanes + float(query - key);
-      scores[key][v] = slope * (offset > Vector{} ? 0.5f - offset : offset);
+      scores[key][v] = slope * alibi_distance(offset);
     });
   }
 

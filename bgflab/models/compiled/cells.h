@@ -40,7 +40,8 @@ struct RNN : Cell {
 
   void add_up(Step s) {
     input.write(s.after(hidden), s.place);
-    recurrent.add(s.after(hidden), s.before(hidden));
+    if (s.t) recurrent.add(s.after(hidden), s.before(hidden));
+    else recurrent.add_bias(s.after(hidden));
   }
   void step(Step s) { add_up(s), rectify(s.after(hidden)); }
 

@@ -125,6 +125,8 @@ struct Dense {
   int64_t inputs, outputs;
   bool has_bias;
   Matrix by_input, by_output, gradient, biases;
+  // So many heads have their features interleaved in x and in y, though not in the parameter.
+  int64_t input_heads = 1, output_heads = 1;
 
   Dense(Arena& arena, const Job& job, int64_t inputs, int64_t outputs, Slice slice, bool has_bias)
       : job(job), slice(slice), inputs(inputs), outputs(outputs), has_bias(has_bias),
@@ -137,6 +139,11 @@ struct Dense {
 
   void load() {
     by_input.clear(), by_output.clear(), gradient.clear(), biases.clear();
+    if (input_heads * output_heads > 1)
+      return each_interleaved(job.weights, [&](int64_t row, int64_t column, float weight) {
+        by_input.entry(column, row) = weight;
+        if (job.gradients) by_output.entry(row, column) = weight;
+      });
     for (int64_t row = 0; row < outputs; row++) {
       const float* weights = &slice.weight(job.weights, row, 0);
       float* column = &by_input.entry(0, row);
@@ -148,18 +155,25 @@ struct Dense {
     if (has_bias) memcpy(biases[0], slice.bias(job.weights), outputs * sizeof(float));
   }
   void store() {
+    if (input_heads * output_heads > 1)
+      return each_interleaved(job.gradients,
+                              [&](int64_t row, int64_t column, float& d) { d = gradient.entry(row, column); });
     gradient.each([&](int64_t row, int64_t v) {
       copy_part(&slice.weight(job.gradients, row, v * LANES), floats(gradient.at(row, v)), v);
     });
     if (has_bias) memcpy(slice.bias(job.gradients), biases[1], outputs * sizeof(float));
   }
 
-  void add(Matrix y, Matrix x) {
+  void add_bias(Matrix y) {
     const Vector* bias = biases[0];
     if (has_bias) y.each([=](int64_t row, int64_t v) { y[row][v] += bias[v]; });
+  }
+  void add(Matrix y, Matrix x) { add_bias(y), add_product(y, plain(x), by_input); }
+  void write(Matrix y, Matrix x) {
+    const Vector* bias = biases[0];
+    y.each([=](int64_t row, int64_t v) { y[row][v] = bias[v]; });
     add_product(y, plain(x), by_input);
   }
-  void write(Matrix y, Matrix x) { y.clear(), add(y, x); }
 
   // Adds to d_x and to the layer's own gradients.
   void back(Matrix d_y, Matrix x, Matrix d_x) {
@@ -173,6 +187,16 @@ struct Dense {
   }
 
  private:
+  // Such layers have no bias.
+  template <class Action>
+  void each_interleaved(float* const* tensors, Action action) const {
+    for (int64_t row = 0; row < outputs; row++) {
+      float* next = &slice.weight(tensors, row % output_heads * (outputs / output_heads) + row / output_heads, 0);
+      for (int64_t head = 0; head < input_heads; head++)
+        for (int64_t column = head; column < inputs; column += input_heads) action(row, column, *next++);
+    }
+  }
+
   void copy_part(float* target, const float* source, int64_t v) const {
     if ((v + 1) * LANES <= inputs) memcpy(target, source, sizeof(Vector));
     else memcpy(target, source, (inputs - v * LANES) * sizeof(float));

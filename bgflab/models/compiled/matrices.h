@@ -73,6 +73,7 @@ inline void add_block(const Matrix& result, const Factor& a, const Matrix& b, in
   }
   UNROLLED for (int i = 0; i < ROWS; i++)
     UNROLLED for (int j = 0; j < WIDTH; j++) block[i][j] = target[j][i * stride];
+  _Pragma("GCC unroll 4")
   for (int64_t k = 0, place = 0; k < b.rows; k++, left += a.column_stride, place += b.row_stride)
     UNROLLED for (int i = 0; i < ROWS; i++)
       UNROLLED for (int j = 0; j < WIDTH; j++) block[i][j] += left[i * a.row_stride] * right[j][place];
@@ -83,15 +84,24 @@ inline void add_block(const Matrix& result, const Factor& a, const Matrix& b, in
 template <int ROWS, int WIDTH>
 inline void add_panel(const Matrix& result, const Factor& a, const Matrix& b, int64_t v) {
   int64_t row = 0, rows = result.rows;
-  // Blocks of fewer than four rows are slow, so two rows are never left over where that can be helped.
+  // Low blocks are slow. Where there are enough rows, a few blocks with one row less leave none over.
+  if (const int64_t lower = (ROWS - rows % ROWS) % ROWS * (ROWS - 1); lower <= rows)
+    for (; row < lower; row += ROWS - 1) add_block<ROWS - 1, WIDTH>(result, a, b, row, v);
   for (; row + ROWS <= rows && rows - row != ROWS + 2; row += ROWS) add_block<ROWS, WIDTH>(result, a, b, row, v);
   for (; row + 4 <= rows; row += 4) add_block<4, WIDTH>(result, a, b, row, v);
   for (; row + 2 <= rows; row += 2) add_block<2, WIDTH>(result, a, b, row, v);
   if (row < rows) add_block<1, WIDTH>(result, a, b, row, v);
 }
 
+constexpr int64_t PANEL_ROWS = 256;
+
 // result += a b
 __attribute__((noinline)) inline void add_product(Matrix result, Factor a, Matrix b) {
+  // A panel of b is read once for each block, so it has to stay in the nearest cache.
+  while (b.rows > 3 * PANEL_ROWS / 2) {
+    add_product(result, a, b.first(PANEL_ROWS));
+    a.data += PANEL_ROWS * a.column_stride, b = b.from(PANEL_ROWS, b.rows - PANEL_ROWS);
+  }
   int64_t v = 0;
   if constexpr (LANES == 16) {  // AVX-512 has twice the registers.
     for (; (result.width - v) % 3 && v + 4 <= result.width; v += 4) add_panel<6, 4>(result, a, b, v);

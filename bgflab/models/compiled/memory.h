@@ -26,10 +26,17 @@ struct MemoryRNN : RNN {
     d_read.clear(), d_logits.clear(), d_memories[0].clear(), d_memories[1].clear();
   }
 
-  void decide(Step s) {
+  // Nothing reads the memory after the last step, so that one only has a new hidden state.
+  bool is_last(Step s) const { return s.t + 1 == job.steps; }
+
+  void take_in(Step s) {
     add_up(s);
     reader.add(s.after(hidden), s.before(read));
     rectify(s.after(hidden));
+  }
+
+  void decide(Step s) {
+    take_in(s);
     Matrix logits = s.after(shares);
     action.write(logits, s.after(hidden));
     for (int64_t row = 0; row < s.rows; row++) softmax(logits[row], ACTIONS);
@@ -44,6 +51,10 @@ struct MemoryRNN : RNN {
 
   void decide_back(Step s) {
     action.back(d_logits.first(s.rows), s.after(hidden), d_hidden.first(s.rows));
+    take_in_back(s);
+  }
+
+  void take_in_back(Step s) {
     RNN::step_back(s);
     d_read.clear();
     reader.back(d_sum.first(s.rows), s.before(read), d_read.first(s.rows));
@@ -65,6 +76,7 @@ struct StackRNN : MemoryRNN<3> {
   int64_t live(int64_t t) const { return width * min(job.memory_size, min(t, job.steps - t)); }
 
   void step(Step s) {
+    if (is_last(s)) return take_in(s);
     decide(s);
     writer.write(value.first(s.rows), s.after(hidden));
     const int64_t count = live(s.t + 1), w = width;
@@ -79,6 +91,7 @@ struct StackRNN : MemoryRNN<3> {
   }
 
   void step_back(Step s) {
+    if (is_last(s)) return take_in_back(s);
     const int64_t count = live(s.t + 1), old_count = live(s.t), w = width;
     Matrix olds = s.before(memory), choices = s.after(shares);
     for (int64_t row = 0; row < s.rows; row++) {
@@ -134,6 +147,7 @@ struct TapeRNN : MemoryRNN<5> {
   }
 
   void step(Step s) {
+    if (is_last(s)) return take_in(s);
     decide(s);
     mlp[0].write(s.after(first), s.after(hidden)), rectify(s.after(first));
     mlp[1].write(s.after(second), s.after(first)), rectify(s.after(second));
@@ -156,6 +170,7 @@ struct TapeRNN : MemoryRNN<5> {
   }
 
   void step_back(Step s) {
+    if (is_last(s)) return take_in_back(s);
     Matrix old = s.before(memory), choices = s.after(shares), d_v = d_value.first(s.rows);
     Matrix d = d_memories[s.t % 2], d_old = d_memories[1 - s.t % 2];
     d_v.each([=](int64_t row, int64_t v) { d[row][v] += d_read[row][v]; });

@@ -6,10 +6,10 @@
 
 #include <new>
 
-#include "attention.h"
+#include "narrow_heads.h"
 
 // Examples taken together, so that the dense layers get about this many rows.
-inline int64_t examples_per_group(const Job& job) { return min(job.examples, 1 + 96 / job.states()); }
+inline int64_t examples_per_group(const Job& job) { return min(job.examples, 1 + 192 / job.states()); }
 
 inline Matrix group_matrix(Arena& arena, const Job& job, int64_t positions, int64_t columns = 0) {
   return Matrix::by_rows(arena, examples_per_group(job) * positions, columns ? columns : job.hidden_size);
@@ -117,12 +117,14 @@ struct GivenRows {
 // What one layer's passes need only for a moment, and so all layers share.
 struct Workspace {
   Mixer mixer;
+  NarrowMixer narrow;
   GivenRows keys, values;
   Matrix update, d_wide;
   Projections d;
 
   Workspace(Arena& arena, const Job& job)
-      : mixer(arena, job), keys(arena, job, 0), values(arena, job, 1), update(group_matrix(arena, job, job.steps)),
+      : mixer(arena, job), narrow(arena, job), keys(arena, job, 0), values(arena, job, 1),
+        update(group_matrix(arena, job, job.steps)),
         d_wide(group_matrix(arena, job, job.gradients ? job.steps : 0, job.mlp_width)),
         d{group_matrix(arena, job, job.steps), group_matrix(arena, job, job.steps),
           group_matrix(arena, job, job.steps), group_matrix(arena, job, job.steps)} {}
@@ -151,7 +153,10 @@ struct Layer {
         asking(group_matrix(arena, job, queries)), wide(group_matrix(arena, job, queries, job.mlp_width)),
         d_output(group_matrix(arena, job, queries)),
         x{group_matrix(arena, job, queries), group_matrix(arena, job, job.steps), group_matrix(arena, job, job.steps),
-          group_matrix(arena, job, queries), depth + 1 < job.num_layers ? 1 : 1 + job.answer_gap} {}
+          group_matrix(arena, job, queries), depth + 1 < job.num_layers ? 1 : 1 + job.answer_gap} {
+    if (has_narrow_heads(job))
+      query.output_heads = key.output_heads = value.output_heads = output.input_heads = job.num_heads;
+  }
 
   template <class Action>
   void each_layer(Action act) {
@@ -168,7 +173,10 @@ struct Layer {
     each_query(examples, [=](int64_t row, int64_t source, int64_t v) { own[row][v] = h[source][v]; });
     query.write(x.query.first(rows), own);
     work.keys.write(x.key, key, h, first), work.values.write(x.value, value, h, first);
-    for (int64_t e = 0; e < examples; e++) work.mixer.forward(x.of_example(e, queries, job.steps), relative);
+    for (int64_t e = 0; e < examples; e++) {
+      const Projections one = x.of_example(e, queries, job.steps);
+      has_narrow_heads(job) ? work.narrow.forward(one) : work.mixer.forward(one, relative);
+    }
     output.write(update, x.mixed);
     own = after_attention.forward(own, update, first * queries);
     expand.write(wide.first(rows), own), rectify(wide.first(rows));
@@ -186,8 +194,10 @@ struct Layer {
     after_attention.back(d, d_update, first * queries);
     work.d.mixed.first(rows).clear();
     output.back(d_update, x.mixed.first(rows), work.d.mixed.first(rows));
-    for (int64_t e = 0; e < examples; e++)
-      work.mixer.backward(x.of_example(e, queries, job.steps), work.d.of_example(e, queries, job.steps), relative);
+    for (int64_t e = 0; e < examples; e++) {
+      const Projections one = x.of_example(e, queries, job.steps), d_one = work.d.of_example(e, queries, job.steps);
+      has_narrow_heads(job) ? work.narrow.backward(one, d_one) : work.mixer.backward(one, d_one, relative);
+    }
     query.back(work.d.query.first(rows), asking.first(rows), d);
     d_input = d_input.first(input.rows), d_input.clear();
     each_query(examples, [=](int64_t row, int64_t source, int64_t v) { d_input[source][v] = d[row][v]; });
