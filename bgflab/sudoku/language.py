@@ -36,6 +36,17 @@ def answer_places(size: int, skill: str) -> range:
     return range(_HOUSE_PROMPT, text_length(size, skill))
 
 
+def check_places(size: int) -> range:
+    """Among the words that a model writes for a house, each cell's yes or no."""
+    return range(_PER_CELL, _PER_CELL * size, _PER_CELL)
+
+
+def walk_places(size: int) -> list[int]:
+    """Likewise, the words that name the cells."""
+    checks = check_places(size)
+    return [place for place in range(1, checks[-1]) if place not in checks]
+
+
 def line_starts(size: int, skill: str) -> list[int]:
     """Where to break a text so that each cell has a line."""
     starts = [_CELL_PROMPT] if skill == CAN_CONTAIN else [2, 7, _HOUSE_PROMPT, _HOUSE_PROMPT + 1]

@@ -1,7 +1,7 @@
 """The paper's Transformer, with each extension as a switch."""
 
 import math
-from typing import Self
+from typing import Literal, Self
 
 import torch
 from pydantic import Field, field_validator, model_validator
@@ -29,6 +29,8 @@ class SudokuOptions(Options):
     share_layers: bool = False
     share_digits: bool = False
     separate_board: bool = False
+    padding: Literal["right", "left"] = "right"
+    """Where a short text would be padded, which decides the position labels that it gets."""
 
     @property
     def longest_text(self) -> int:
@@ -161,7 +163,9 @@ class SudokuTransformer(nn.Module):
         device = inputs.device if generator is None else generator.device
         draws = torch.rand(len(inputs), self.options.position_labels, generator=generator, device=device)
         labels = draws.argsort()[:, : self.options.longest_text].sort().values
-        return labels[:, : self.answer_places(inputs)[-1]].to(inputs.device, non_blocking=inputs.is_cuda)
+        padded = self.options.longest_text + 1 - (inputs.shape[1] - self.options.board_size**2)
+        labels = labels[:, padded * (self.options.padding == "left") :][:, : self.answer_places(inputs)[-1]]
+        return labels.to(inputs.device, non_blocking=inputs.is_cuda)
 
     def _checked(self, labels: Tensor) -> Tensor:
         for label in map(int, torch.aminmax(labels)):

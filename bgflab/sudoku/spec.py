@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from pydantic import Field, field_validator
 
@@ -44,6 +44,8 @@ class Curriculum(Protocol):
     """Multiplies the learning rate at each change of phase."""
     synaptic_strength: float = Field(default=0.0, ge=0)
     synaptic_damping: float = Field(default=1e-3, gt=0)
+    text_loss: Literal["mean", "sum"] = "mean"
+    """Over a text's words. Under a sum, synaptic intelligence holds more to a skill with long texts."""
     batch_size: int = Field(default=192, ge=1, le=10**6)
     test_examples: int = Field(default=1_000, ge=1, le=10**6)
     eval_every: int = Field(default=250, ge=1)

@@ -42,6 +42,8 @@ class SudokuStack(Stack):
             torch._foreach_copy_(self._gradient_views, [each[None] for each in gradients])
         else:
             scores = (self._graphed or self._pass)(*batch, labels)
+        if self._protocol.text_loss == "sum":
+            self.gradients *= batch.targets.shape[2]
         if self._synapses:
             self._task_gradients += self.gradients
             strength = self._protocol.synaptic_strength

@@ -15,6 +15,7 @@ from bgflab.runs import archive
 from bgflab.runs.grid import describe, describe_grid
 from bgflab.runs.plan import Experiment, Plan
 from bgflab.runs.store import Store
+from bgflab.sudoku.generation import generate
 from bgflab.sudoku.language import FINAL_ANSWER, TOKENS
 from bgflab.sudoku.spec import Curriculum
 from bgflab.sudoku.task import Sudoku
@@ -57,10 +58,12 @@ def test_the_defaults_are_the_papers_schedule():
     )
 
 
-@pytest.mark.parametrize("hidden_size", [48, 18], ids=["kernels", "pytorch"])
-def test_it_equals_a_plain_loop_with_the_public_optimizers(hidden_size):
+@pytest.mark.parametrize("kernels", ["1", "0"])
+@pytest.mark.parametrize("text_loss", ["mean", "sum"])
+def test_it_equals_a_plain_loop_with_the_public_optimizers(kernels, text_loss, monkeypatch):
+    monkeypatch.setenv("BGFLAB_COMPILE", kernels)
     settings = TINY | {"optimizer": "bgf", "window": 2, "lr": 0.01, "lr_decay": 0.5, "synaptic_strength": 3}
-    spec = describe(**settings | {"hidden_size": hidden_size})
+    spec = describe(**settings | {"text_loss": text_loss})
     trainer, model = CurriculumTrainer([spec], CPU), spec.build_model()
     synapses = {}
     for phase in range(3):
@@ -71,7 +74,8 @@ def test_it_equals_a_plain_loop_with_the_public_optimizers(hidden_size):
             inputs, targets, _ = (part[0] for part in trainer.next_batch())
             optimizer.zero_grad()
             logits = model(inputs, model.draw_labels(inputs, generator(0, Stream.DROPOUT, step, 0)))
-            torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten()).backward()
+            losses = torch.nn.functional.cross_entropy(logits.mT, targets, reduction="none")
+            getattr(losses, text_loss)(dim=1).mean().backward()
             optimizer.step()
             trainer.advance()
         optimizer.end_task()
@@ -113,23 +117,41 @@ def scores_with_a_slip_on_rows(place):
         skill = "can_contain" if inputs[0, 17] == TOKENS["digit"] else list(TOKENS)[inputs[0, 17]]
         words = torch.from_numpy(Sudoku(4, skill).answer(inputs.numpy()))
         if skill == "hidden_single":
-            words[inputs[:, 24] == TOKENS["row"], place] = TOKENS["no"]
+            words[inputs[:, 24] == TOKENS["row"], place] = TOKENS["blank"]
         return words
 
     trainer.stack.best_words = best_words
     return trainer._exams.scores(2)
 
 
-@pytest.mark.parametrize("place", [0, 1, FINAL_ANSWER - 1])
+@pytest.mark.parametrize("place", [0, 1, 10, FINAL_ANSWER - 1])
 def test_scores_of_a_model_that_fails_only_on_rows_and_only_in_its_reasoning(place):
     scores = scores_with_a_slip_on_rows(place)
     assert scores.pop("test_prompted_accuracy") == (scores["test_accuracy"] if place else 1)
+    for name, part in (("test_walk_accuracy", 1), ("test_check_accuracy", 10)):
+        assert scores.pop(name) == (scores["test_accuracy"] if place == part else 1)
     assert 0.4 < scores.pop("test_accuracy") < 0.6
     assert {name for name, value in scores.items() if value != 1} == {
         "new_house_accuracy",
         "new_both_accuracy",
     }
     assert scores["new_house_accuracy"] == scores["new_both_accuracy"] == 0
+
+
+def test_whole_texts_and_final_answers_are_scored_as_the_model_writes_them():
+    trainer = CurriculumTrainer(
+        [describe(**TINY | {"lr": 0.01, "full_house_steps": 99, "eval_every": 99})], CPU
+    )
+    for _ in range(60):
+        trainer.advance()
+    exams, exam = trainer._exams, trainer._exams._by_phase[0]
+    written, marks = (
+        generate(trainer.stack.model, exam.inputs, exam.labels) == exam.answers,
+        exams._marks(exam),
+    )
+    assert not torch.equal(written, marks)
+    assert torch.equal(written.cummin(dim=1).values, marks.cummin(dim=1).values)
+    assert exams._answer_accuracy(exam, marks) == written[:, FINAL_ANSWER].double().mean()
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "bgf_ema", "add", "sam", "lpf_sgd"])

@@ -86,6 +86,13 @@ def test_labels_are_distinct_sorted_seeded_and_checked():
         model(inputs[:, 1:])
 
 
+@pytest.mark.parametrize(("padding", "first"), [("right", 0), ("left", 11)])
+def test_a_short_text_has_the_labels_of_a_padded_one(padding, first):
+    labels = built(skill="can_contain", position_labels=30, padding=padding)[2]
+    assert (labels == first + torch.arange(18)).all()
+    assert (built(position_labels=30, padding=padding)[2] == torch.arange(30)).all()
+
+
 def clear_of_kinks(model, inputs, labels):
     """The examples with no ReLU so near 0 that rounding decides its gradient."""
     nearest = []
