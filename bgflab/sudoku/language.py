@@ -28,6 +28,11 @@ def text_length(size: int, skill: str) -> int:
     return _PER_CELL * (size - 1) + (_CELL_PROMPT + 1 if skill == CAN_CONTAIN else _HOUSE_PROMPT + 5)
 
 
+SHORTER_BY = text_length(min(SIZES), HIDDEN_SINGLE) - text_length(min(SIZES), CAN_CONTAIN)
+PROMPT_SHORTER_BY = _HOUSE_PROMPT + 1 - _CELL_PROMPT
+"""Can Contain's text than Hidden Single's on any board, in all and up to the word `can_contain`."""
+
+
 @cache
 def answer_places(size: int, skill: str) -> range:
     """The places in the text that the model writes, and that the loss counts."""

@@ -10,7 +10,15 @@ from torch import Tensor, nn
 from bgflab._checks import InputError, Options
 from bgflab.models.base import Linear, Size
 from bgflab.sudoku.geometry import SIZES
-from bgflab.sudoku.language import CAN_CONTAIN, HIDDEN_SINGLE, WORDS, answer_places, text_length
+from bgflab.sudoku.language import (
+    CAN_CONTAIN,
+    HIDDEN_SINGLE,
+    PROMPT_SHORTER_BY,
+    SHORTER_BY,
+    WORDS,
+    answer_places,
+    text_length,
+)
 from bgflab.tasks import Task
 
 _CELL_PARTS = 3
@@ -29,8 +37,9 @@ class SudokuOptions(Options):
     share_layers: bool = False
     share_digits: bool = False
     separate_board: bool = False
-    padding: Literal["right", "left"] = "right"
-    """Where a short text would be padded, which decides the position labels that it gets."""
+    short_labels: Literal["first", "last", "aligned"] = "first"
+    """Which of a long text's position labels Can Contain's short one takes: as if padded on the right, on
+    the left, or after `<sos>`. That puts its words where Hidden Single has them."""
 
     @property
     def longest_text(self) -> int:
@@ -159,12 +168,16 @@ class SudokuTransformer(nn.Module):
         return answer_places(size, skills[inputs.shape[1]])
 
     def draw_labels(self, inputs: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        """For each text, distinct random positions in rising order, as if it were padded to the longest."""
+        """For each text, distinct random positions in rising order."""
         device = inputs.device if generator is None else generator.device
         draws = torch.rand(len(inputs), self.options.position_labels, generator=generator, device=device)
         labels = draws.argsort()[:, : self.options.longest_text].sort().values
-        padded = self.options.longest_text + 1 - (inputs.shape[1] - self.options.board_size**2)
-        labels = labels[:, padded * (self.options.padding == "left") :][:, : self.answer_places(inputs)[-1]]
+        count = self.answer_places(inputs)[-1]
+        if count < self.options.longest_text:
+            kind = self.options.short_labels
+            start = {"first": 0, "last": SHORTER_BY, "aligned": PROMPT_SHORTER_BY}[kind]
+            of_sos = labels[:, :1] if kind == "aligned" else labels[:, start : start + 1]
+            labels = torch.cat([of_sos, labels[:, start + 1 : start + count]], dim=1)
         return labels.to(inputs.device, non_blocking=inputs.is_cuda)
 
     def _checked(self, labels: Tensor) -> Tensor:

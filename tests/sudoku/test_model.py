@@ -8,7 +8,7 @@ from helpers import seeded
 
 from bgflab.sudoku.compiled import compiled_sudoku
 from bgflab.sudoku.generation import generate
-from bgflab.sudoku.language import WORDS
+from bgflab.sudoku.language import TOKENS, WORDS
 from bgflab.sudoku.model import SudokuOptions, SudokuTransformer
 from bgflab.sudoku.task import Sudoku
 from bgflab.training.devices import single_threaded
@@ -86,11 +86,22 @@ def test_labels_are_distinct_sorted_seeded_and_checked():
         model(inputs[:, 1:])
 
 
-@pytest.mark.parametrize(("padding", "first"), [("right", 0), ("left", 11)])
-def test_a_short_text_has_the_labels_of_a_padded_one(padding, first):
-    labels = built(skill="can_contain", position_labels=30, padding=padding)[2]
-    assert (labels == first + torch.arange(18)).all()
-    assert (built(position_labels=30, padding=padding)[2] == torch.arange(30)).all()
+@pytest.mark.parametrize(("kind", "of_sos", "start"), [("first", 0, 1), ("last", 11, 12), ("aligned", 0, 9)])
+def test_a_short_text_has_the_labels_of_a_padded_one(kind, of_sos, start):
+    labels = built(skill="can_contain", position_labels=30, short_labels=kind)[2]
+    assert labels.unique(dim=0).tolist() == [[of_sos, *range(start, start + 17)]]
+    assert (built(position_labels=30, short_labels=kind)[2] == torch.arange(30)).all()
+
+
+def test_aligned_words_stand_where_hidden_single_has_them():
+    (_, short, labels), (_, long, _) = (
+        built(skill=skill, position_labels=30, short_labels="aligned")
+        for skill in ("can_contain", "hidden_single")
+    )
+    words, there = short.inputs[0, 16:][: labels.shape[1]], long.inputs[0, 16:][labels[0]]
+    is_fixed = (words >= TOKENS["row"]) & (words < TOKENS["no"])
+    assert is_fixed.sum() == 9
+    assert torch.equal(words[is_fixed], there[is_fixed])
 
 
 def clear_of_kinks(model, inputs, labels):
