@@ -1,39 +1,53 @@
-"""A step of the Sudoku curriculum, and the share of it that goes into making examples."""
+"""A step of the Sudoku curriculum, beside its floor and the making of its examples."""
 
 import functools
 
 import pandas as pd
 import torch
 
-from bgflab.bench.timing import seconds_per_call
+from bgflab.bench.timing import matrix_rate, seconds_per_call
 from bgflab.runs.grid import describe
-from bgflab.sudoku.language import SKILLS
+from bgflab.sudoku.language import HIDDEN_SINGLE, SKILLS, answer_places
+from bgflab.sudoku.model import SudokuOptions
 from bgflab.sudoku.spec import CurriculumSpec
 from bgflab.sudoku.trainer import BLOCK_STEPS, CurriculumTrainer
 from bgflab.training.data import moved, sample_per_run
 from bgflab.training.randomness import Stream
 
 _SMALL = {"board_size": 4, "hidden_size": 48, "feed_forward": 128, "batch_size": 64}
-_SIZES = {"small, separate board": _SMALL | {"separate_board": True}, "small": _SMALL, "paper's baseline": {}}
+_WINNER = {"hidden_size": 252, "share_digits": True, "separate_board": True}
+_SIZES = {"small": _SMALL, "paper's baseline": {}, "paper's winner on 4×4": _WINNER | {"board_size": 4}}
 
 
 def sudoku_steps(device: torch.device, seconds: float) -> pd.DataFrame:
-    """Milliseconds per Sudoku step, for the skill whose examples take the largest share"""
-    rows = []
+    """Milliseconds per Sudoku step in Hidden Single, and the largest share that a skill's examples add"""
+    rate, rows = matrix_rate(device, seconds), []
     for size, settings in _SIZES.items():
         spec = describe(task="sudoku", optimizer="adam", **settings)
         assert isinstance(spec, CurriculumSpec)
         trainer = CurriculumTrainer([spec], device)
-        found = [_times(trainer, phase, device, seconds / 3) for phase in range(len(SKILLS))]
-        skill, training, examples = max(found, key=lambda each: each[2] / each[1])
-        rows.append((size, skill, 1e3 * training, 1e3 * examples, examples / training))
-    return pd.DataFrame(rows, columns=["size", "skill", "training", "examples", "share"]).assign(limit=0.1)
+        times = [_times(trainer, phase, device, seconds / 3) for phase in range(len(SKILLS))]
+        step, floor = (
+            times[-1][0],
+            3 * _multiplications(trainer.stack.model.options) * spec.protocol.batch_size / rate,
+        )
+        share = max(examples / training for training, examples in times)
+        rows.append((size, 1e3 * step, 1e3 * floor, step / floor, share))
+    return pd.DataFrame(rows, columns=["size", "bgflab", "floor", "over floor", "examples"])
+
+
+def _multiplications(options: SudokuOptions) -> int:
+    """In the dense layers, for one Hidden Single text. The last layer has queries only for the answers."""
+    width, size = options.hidden_size, options.board_size
+    states = options.longest_text + size**2 * (not options.separate_board)
+    whole = states * (options.num_layers - 1) + len(answer_places(size, HIDDEN_SINGLE))
+    return 2 * width * (states * options.num_layers * width + whole * (width + options.feed_forward))
 
 
 @torch.no_grad()
 def _times(
     trainer: CurriculumTrainer, phase: int, device: torch.device, seconds: float
-) -> tuple[str, float, float]:
+) -> tuple[float, float]:
     task, size = trainer.specs[0].task_of_phase(phase), trainer.protocol.batch_size
     batch = moved(sample_per_run(task, size, 1, [0], Stream.DATA), device)
 
@@ -43,4 +57,4 @@ def _times(
 
     draw = functools.partial(task.sample, BLOCK_STEPS * size, 1)
     training, block = seconds_per_call([step, draw], device, seconds)
-    return task.skill, training, block / BLOCK_STEPS
+    return training, block / BLOCK_STEPS
