@@ -39,6 +39,11 @@ class Duel:
         self.runs = self.entered[cells["counts"].transform("all") & (cells[side].transform("nunique") == 2)]
         self.units = over if self.runs.groupby(self._cell).ngroups > 1 else "seeds"
 
+    @property
+    def evidence(self) -> pd.DataFrame:
+        """For a verdict: the runs that count, or else those that show why none does."""
+        return self.runs if len(self.runs) else self.entered
+
     def _points(self, scores: "pd.Series[float]") -> pd.DataFrame:
         paired = self.runs.assign(points=100 * scores).pivot(
             index=[*self._cell, "seed"], columns=self._side, values="points"

@@ -122,7 +122,7 @@ class Verdicts:
         **more: Any,
     ) -> None:
         """That the first side is ahead. `table` has the paper's scores in the claim's cells."""
-        runs = duel.runs if len(duel.runs) else duel.entered
+        runs = duel.evidence
         if table is not None:
             if not duel.covers(table):
                 runs = runs.assign(complete=False)
