@@ -34,7 +34,7 @@ def test_a_pages_examples_run_in_order(page, tmp_path):
 def test_the_readmes_results_are_the_notebooks_verdicts():
     written = readme_results.results(ROOT)
     assert readme_results.START + written + readme_results.END in PAGES[0].read_text(encoding="utf-8")
-    assert "**Reproduced" in written
+    assert set(re.findall(r"\[(\d\d)\]", written)) == {f"{number:02}" for number in range(9)}
     # One screen.
     assert written.count("| **") <= 18
 
