@@ -37,10 +37,8 @@ def kernel_counts(device: torch.device, seconds: float) -> pd.DataFrame:
     rows = []
     for model in TARGETS:
         specs = describe_grid(task=TASK, model=model, optimizer=["adam", "bgf"], seed=range(3))
-        models, seeds = (
-            [spec.build_model().to(device) for spec in specs],
-            [spec.protocol.seed for spec in specs],
-        )
+        models = [spec.build_model().to(device) for spec in specs]
+        seeds = [spec.protocol.seed for spec in specs]
         fast, protocol = fast_path(models[0]), specs[0].protocol
         assert fast is not None
         stack = FastStack(models, seeds, fast, cuda_graphs=False)

@@ -27,10 +27,8 @@ def sudoku_steps(device: torch.device, seconds: float) -> pd.DataFrame:
         assert isinstance(spec, CurriculumSpec)
         trainer = CurriculumTrainer([spec], device)
         times = [_times(trainer, phase, device, seconds / 3) for phase in range(len(SKILLS))]
-        step, floor = (
-            times[-1][0],
-            3 * _multiplications(trainer.stack.model.options) * spec.protocol.batch_size / rate,
-        )
+        step, _ = times[-1]
+        floor = 3 * _multiplications(trainer.stack.model.options) * spec.protocol.batch_size / rate
         share = max(examples / training for training, examples in times)
         rows.append((size, 1e3 * step, 1e3 * floor, step / floor, share))
     return pd.DataFrame(rows, columns=["size", "bgflab", "floor", "over floor", "examples"])

@@ -59,9 +59,9 @@ def load(
 
     The columns are those of `runs.load`, and `blind`, `train_blind`, `fitted`, `solved`, `level` and
     `paper_size`. Of the runs that differ only in their seeds, `complete` says whether all are stored, and
-    `learned` whether most are fitted. A study
-    with groups of runs adds `part`, and one that chooses its later runs adds `stage`. A run that diverged
-    counts as guessing blindly. Unless `partial`, a missing run is an error.
+    `learned` whether most are fitted. A study with groups of runs adds `part`, and one that chooses its later
+    runs adds `stage`. A run that diverged counts as guessing blindly. Unless `partial`, a missing run is an
+    error.
     """
     return study_runs(find(study), scale, store, partial)
 

@@ -44,15 +44,11 @@ class Duel:
         """For a verdict: the runs that count, or else those that show why none does."""
         return self.runs if len(self.runs) else self.entered
 
-    def _points(self, scores: "pd.Series[float]") -> pd.DataFrame:
-        paired = self.runs.assign(points=100 * scores).pivot(
-            index=[*self._cell, "seed"], columns=self._side, values="points"
-        )
-        return paired.reindex(columns=self.sides).dropna()
-
     def gains(self, score: str = BEST) -> "pd.Series[float]":
         """The first side's lead in points, by cell and seed. No score counts as below the blind guess."""
-        points = self._points(self.runs[score].clip(lower=self.runs["blind"]))
+        runs = self.runs.assign(points=100 * self.runs[score].clip(lower=self.runs["blind"]))
+        paired = runs.pivot(index=[*self._cell, "seed"], columns=self._side, values="points")
+        points = paired.reindex(columns=self.sides).dropna()
         return (points.iloc[:, 0] - points.iloc[:, 1]).round(7).rename("gain")
 
     def gain(self, score: str = BEST) -> Estimate:
