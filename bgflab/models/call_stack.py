@@ -56,7 +56,7 @@ class Scout(nn.Module):
 
 
 class _AlsoMinimizing(torch.autograd.Function):
-    """Passes a tensor on, and adds `loss` to whatever is minimized through it. So any training loop works."""
+    """Passes a tensor on, and adds `loss` with a weight of 1 to whatever is minimized through it."""
 
     @staticmethod
     def forward(context: Any, passed: Tensor, loss: Tensor) -> Tensor:

@@ -22,6 +22,8 @@ class CellularOptions(ModelOptions):
     cell_size: Size = Field(default=24, multiple_of=3)
     passes: int = Field(default=2, ge=1, le=1_000)
     """How often the input is read out."""
+    settling_steps: int = Field(default=0, ge=0, le=1_000)
+    """Further steps after that, the same number at any length."""
     preload: bool = False
     """Whether the row starts with a cell for each input token, or empty."""
     state_noise: float = Field(default=0.2, ge=0, le=10)
@@ -44,7 +46,8 @@ class CellularRNN(SequenceModel):
         super().__init__(task, options, answers)
         if answers != "blanks":
             raise InputError(f"cellular_rnn answers in its cells, and cannot take answers={answers!r}")
-        self.passes, self.state_noise = options.passes, options.state_noise
+        self.passes, self.settling_steps = options.passes, options.settling_steps
+        self.state_noise = options.state_noise
         size, hidden = options.cell_size, options.hidden_size
         self.first_state = (
             Linear(self.vocabulary_size, size, generator, bias=False, std=1) if options.preload else None
@@ -63,6 +66,7 @@ class CellularRNN(SequenceModel):
     def rows(self, tokens: Tensor, input_length: int) -> Iterator[Tensor]:
         """The row after each step: (channels, cells, B). It grows by a cell a step.
 
+        It ends two cells past the input or the answer, whichever is longer, and a rule may use that wall.
         Cells that are too far away to reach the answer in the steps that remain are dropped.
         """
         answers = self.task.output_length(input_length)
@@ -71,8 +75,8 @@ class CellularRNN(SequenceModel):
         edge = self.left_edge.tanh().expand(-1, 1, len(tokens))
         row = self.first_state(given).tanh().permute(2, 1, 0) if self.first_state else edge[:, :0]
         # A long answer needs further blanks, until the row has grown to its length.
-        lacking = max(0, answers - row.shape[1] - read.shape[1])
-        read = torch.cat([read, tokens[:, -1:].expand(-1, lacking, -1)], dim=1)
+        blanks = max(self.settling_steps, answers - row.shape[1] - read.shape[1])
+        read = torch.cat([read, tokens[:, -1:].expand(-1, blanks, -1)], dim=1)
         signals = self.token(read).permute(1, 2, 0).contiguous()
         for step, signal in enumerate(signals.unbind(), start=1):
             cells = min(row.shape[1] + 1, max(input_length, answers) + 2, answers + len(signals) - step)

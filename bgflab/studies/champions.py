@@ -1,7 +1,6 @@
 """One recipe for each of the 15 tasks, on fresh seeds, scored over lengths 41 to 500."""
 
 from functools import partial
-from typing import Any
 
 from bgflab import tasks
 from bgflab.analysis.lengths import AccuracyByLength
@@ -12,14 +11,14 @@ SCORED_LENGTHS = tuple(range(41, 501, 51))
 """Evenly spaced, and both odd and even."""
 SEEDS = range(FIRST_FRESH_SEED, FIRST_FRESH_SEED + 5)
 
-_SHARED: Grid = {"optimizer": "adamw", "lr": 0.01, "betas": [(0.9, 0.99)], "warmup": 50, "test_length": 70}
+_SHARED: Grid = {"optimizer": "adamw", "lr": 0.01, "betas": (0.9, 0.99), "warmup": 50, "test_length": 70}
 _CALL_STACK: Grid = {"model": "call_stack_rnn", "batch_size": 128, "weight_decay": 0.05, "test_examples": 128}
 _CELLULAR: Grid = {"model": "cellular_rnn", "batch_size": 32, "weight_decay": 0.01, "test_examples": 16}
 
 
-def growing(step: int, first: int, last: int, steps: int) -> int:
-    """The longest training length. It rises slowly at first, and is at `last` for the final quarter."""
-    return min(last, int(first + (last - first) * (step / (0.75 * steps)) ** 2))
+def growing(step: int, first: int, last: int, steps: int, power: int = 2, until: float = 0.75) -> int:
+    """The longest training length. It rises slowly at first, and is at `last` after the share `until`."""
+    return min(last, int(first + (last - first) * (step / (until * steps)) ** power))
 
 
 def held_then_lowered(step: int, steps: int) -> float:
@@ -43,9 +42,8 @@ def _cellular(steps: int, longest: int, first: int = 3, **settings: object) -> G
     return {**_SHARED, **_CELLULAR, **_course(steps, first, longest), **settings}
 
 
-# No trial passed at length 70 on these tasks, so one seed shows how they fail.
-_UNSOLVED: dict[str, Any] = {"preload": True, "hidden_size": 96, "cell_size": 30, "seed": SEEDS[0]}
-# The others were chosen on seed 100, by accuracy and loss at length 70.
+_ARITHMETIC: Grid = {"passes": 1, "hidden_size": 96, "cell_size": 30, "lr": 0.015, "weight_decay": 0.1}
+# Chosen on seed 100, by accuracy and loss at length 70.
 RECIPES = {
     "reverse_string": _cellular(1_000, 20, passes=1),
     "stack_manipulation": _cellular(1_000, 20, passes=1, state_noise=0.3),
@@ -60,10 +58,13 @@ RECIPES = {
     "solve_equation": _call_stack(5_000),
     "binary_addition": _cellular(4_000, 40, passes=1, preload=True),
     "odds_first": _cellular(4_000, 30, first=8, state_noise=0.3),
-    "compute_sqrt": _cellular(3_000, 12, **_UNSOLVED),
-    "binary_multiplication": _cellular(
-        10_000, 24, first=8, passes=1, computation_steps=1, lr=6e-3, state_noise=0.15, **_UNSOLVED
-    ),
+    "binary_multiplication": {
+        **_cellular(16_000, 36, **_ARITHMETIC, settling_steps=6, state_noise=0.1),
+        # The rule is found on short factors, where steps are cheap.
+        "train_length": partial(growing, first=7, last=36, steps=16_000, power=3, until=0.85),
+        "min_length": 3,
+    },
+    "compute_sqrt": _cellular(6_000, 24, 7, **_ARITHMETIC, settling_steps=4, state_noise=0.05),
 }
 
 
