@@ -26,10 +26,10 @@ def stacked_weights(built):
     }
 
 
-def assert_equal_to_readable(built, lengths):
+def assert_equal_to_readable(built, lengths, batch=5):
     fast, weights = fast_path(built[0]), stacked_weights(built)
     for length in lengths:
-        inputs = built[0].task.sample(5 * len(built), length, seeded()).inputs.unflatten(0, (-1, 5))
+        inputs = built[0].task.sample(batch * len(built), length, seeded()).inputs.unflatten(0, (-1, batch))
         expected = torch.stack([model(rows) for model, rows in zip(built, inputs, strict=True)])
         direction = torch.randn(expected.shape, generator=seeded(), dtype=torch.float64)
         for model in built:
@@ -61,6 +61,13 @@ def test_outputs_and_gradients_equal_the_readable_model(name, task, runs, comput
 def test_overflow_and_wrap_around(name, cells, grow):
     built = perturbed_models(name, "RS", 2, memory_size=cells, cell_size=3, grow_memory=grow)
     assert_equal_to_readable(built, lengths=[8, 3, 11])
+
+
+@pytest.mark.parametrize("name", ["stack_rnn", "tape_rnn"])
+@pytest.mark.parametrize("runs", [1, 3])
+def test_one_example_with_cells_of_one_number(name, runs):
+    """Axes of size 1 have no telling stride, and these paths write through views."""
+    assert_equal_to_readable(perturbed_models(name, "RS", runs, cell_size=1), lengths=[1, 6], batch=1)
 
 
 @pytest.mark.parametrize("name", TRANSFORMERS)

@@ -25,18 +25,9 @@ def with_bias(weights: Weights, layer: str) -> Tensor:
     return torch.cat([weights[f"{layer}.bias"][..., None], weights[f"{layer}.weight"]], dim=2)
 
 
-def softmax_backward(gradient: Tensor, shares: Tensor) -> Tensor:
-    """Through a softmax over axis 0."""
-    weighted = gradient * shares
-    return weighted.addcmul_(shares, weighted.sum(dim=0), value=-1)
-
-
-def add_product(target: Tensor, a: Tensor, b: Tensor) -> None:
-    # torch's batched BLAS call needs a contiguous result; without one it loops over the runs.
-    if target.is_contiguous():
-        target.baddbmm_(a, b)
-    else:
-        target.add_(torch.bmm(a, b))
+def softmax_backward(gradient: Tensor, shares: Tensor, out: Tensor) -> None:
+    """Through a softmax over axis 0, into a contiguous tensor."""
+    torch.ops.aten._softmax_backward_data.out(gradient, shares, 0, shares.dtype, grad_input=out)
 
 
 class Dense:
@@ -68,6 +59,10 @@ class Dense:
             self._gradient.baddbmm_(x, d_output.mT)
         else:
             self._gradient.baddbmm_(d_output, x.mT)
+
+    def backward(self, x: Tensor, d_output: Tensor, add_to: Tensor) -> None:
+        self.accumulate(x, d_output)
+        add_to.baddbmm_(self.transposed, d_output)
 
     @property
     def gradient(self) -> Tensor:
@@ -219,7 +214,7 @@ class Recurrence(FastPath):
     def _readout_back(self, t: int, d_answer: Tensor) -> None:
         self._readout.accumulate(self._rectified(t), d_answer)
         if self.hidden_is_nonnegative:
-            add_product(self.d_hidden, self._readout.transposed, d_answer)
+            self.d_hidden.baddbmm_(self._readout.transposed, d_answer)
         else:
             d_shown = torch.bmm(self._readout.transposed, d_answer)
             self.d_hidden.add_(relu_backward(d_shown, self.hidden[t], 0, grad_input=d_shown))
