@@ -31,6 +31,16 @@ def perturbed(name, task, seed=0, **settings):
     return model
 
 
+def mostly_silent(name, task, **settings):
+    """With biases so low that each ReLU lets about a tenth through, as after training."""
+    model = perturbed(name, task, **settings)
+    with torch.no_grad():
+        for key, bias in model.named_parameters():
+            if key.endswith(("recurrent.bias", "expand.bias")):
+                bias[torch.rand(len(bias), generator=seeded()) < 0.8] -= 9
+    return model
+
+
 def stacked_batch(task, runs, examples, length):
     return Batch(*(part.unflatten(0, (runs, -1)) for part in task.sample(runs * examples, length, seeded())))
 
@@ -80,6 +90,25 @@ def test_heads_of_eight_features(name, heads):
 )
 def test_sizes_that_fill_no_whole_vector_or_block(name, hidden_size, examples):
     assert_equal_to_readable([perturbed(name, "RS", hidden_size=hidden_size)], [5, 2], examples)
+
+
+@pytest.mark.parametrize("name", ["rnn", "stack_rnn", "tape_rnn"])
+@pytest.mark.parametrize(("hidden_size", "examples"), [(33, 1), (75, 33), (128, 70), (300, 3)])
+def test_skipping_the_zeros_of_a_hidden_state(name, hidden_size, examples):
+    assert_equal_to_readable([mostly_silent(name, "RS", hidden_size=hidden_size)], [5, 1], examples)
+
+
+@pytest.mark.parametrize(("width", "length"), [(32, 4), (64, 9), (112, 150)])
+def test_skipping_the_zeros_of_a_feed_forward_layer(width, length):
+    model = mostly_silent("transformer_alibi", "RS", hidden_size=width, num_heads=8, num_layers=2)
+    assert_equal_to_readable([model], [length], examples=2)
+
+
+def test_a_unit_that_is_not_a_number_is_not_skipped():
+    model = mostly_silent("rnn", "PC", hidden_size=128).requires_grad_(False)
+    # Only the token "0" makes it so, and the readout comes after a blank.
+    model.cell.input.weight[5, 0] = torch.nan
+    assert bgflab.evaluate(model, 9)["loss"].isna().all()
 
 
 @pytest.mark.parametrize("name", TRANSFORMERS)
@@ -205,6 +234,8 @@ def test_every_vector_width_and_a_cache_that_cannot_be_written(lanes, monkeypatc
     for heads in (4, 8):
         narrow = perturbed("transformer_alibi", "SM", hidden_size=8 * heads, num_heads=heads)
         assert_equal_to_readable([narrow], lengths=[18])
+    for name, hidden_size in (("rnn", 203), ("transformer_alibi", 80)):
+        assert_equal_to_readable([mostly_silent(name, "SM", hidden_size=hidden_size)], lengths=[5])
 
 
 def test_the_floor_is_not_held_back_by_a_slow_matrix_library(monkeypatch):

@@ -1,7 +1,7 @@
 // One run's work as Python describes it, and the layers that the models are made of.
 #pragma once
 
-#include "matrices.h"
+#include "sparse.h"
 
 // In the order of `KINDS` in description.py, and then the Sudoku model.
 enum Kind { PLAIN_RNN, GATED_RNN, STACK_RNN, TAPE_RNN, NO_POSITIONS, SINCOS, ALIBI, RELATIVE, SUDOKU };
@@ -124,18 +124,22 @@ struct Dense {
   Slice slice;
   int64_t inputs, outputs;
   bool has_bias;
+  // `gradient` has a row for each output, or with this for each input, so that the zeros of x can be skipped.
+  bool is_after_relu;
   Matrix by_input, by_output, gradient, biases;
   // So many heads have their features interleaved in x and in y, though not in the parameter.
   int64_t input_heads = 1, output_heads = 1;
 
-  Dense(Arena& arena, const Job& job, int64_t inputs, int64_t outputs, Slice slice, bool has_bias)
-      : job(job), slice(slice), inputs(inputs), outputs(outputs), has_bias(has_bias),
+  Dense(Arena& arena, const Job& job, int64_t inputs, int64_t outputs, Slice slice, bool has_bias,
+        bool is_after_relu = false)
+      : job(job), slice(slice), inputs(inputs), outputs(outputs), has_bias(has_bias), is_after_relu(is_after_relu),
         by_input(Matrix::by_panels(arena, inputs, outputs)),
         by_output(Matrix::by_panels(arena, job.gradients ? outputs : 0, inputs)),
-        gradient(Matrix::by_panels(arena, job.gradients ? outputs : 0, inputs)),
+        gradient(is_after_relu ? Matrix::by_panels(arena, job.gradients ? inputs : 0, outputs)
+                               : Matrix::by_panels(arena, job.gradients ? outputs : 0, inputs)),
         biases(Matrix::by_rows(arena, 2, outputs)) {}
-  Dense(Arena& arena, const Job& job, int64_t inputs, int64_t outputs, int64_t index)
-      : Dense(arena, job, inputs, outputs, {index, inputs}, true) {}
+  Dense(Arena& arena, const Job& job, int64_t inputs, int64_t outputs, int64_t index, bool is_after_relu = false)
+      : Dense(arena, job, inputs, outputs, {index, inputs}, true, is_after_relu) {}
 
   void load() {
     by_input.clear(), by_output.clear(), gradient.clear(), biases.clear();
@@ -144,11 +148,7 @@ struct Dense {
         by_input.entry(column, row) = weight;
         if (job.gradients) by_output.entry(row, column) = weight;
       });
-    for (int64_t row = 0; row < outputs; row++) {
-      const float* weights = &slice.weight(job.weights, row, 0);
-      float* column = &by_input.entry(0, row);
-      for (int64_t i = 0; i < inputs; i++) column[i * 2 * LANES] = weights[i];
-    }
+    each_transposed(job.weights, by_input, [](float weight, float& entry) { entry = weight; });
     by_output.each([&](int64_t row, int64_t v) {
       copy_part(floats(by_output.at(row, v)), &slice.weight(job.weights, row, v * LANES), v);
     });
@@ -158,9 +158,11 @@ struct Dense {
     if (input_heads * output_heads > 1)
       return each_interleaved(job.gradients,
                               [&](int64_t row, int64_t column, float& d) { d = gradient.entry(row, column); });
-    gradient.each([&](int64_t row, int64_t v) {
-      copy_part(&slice.weight(job.gradients, row, v * LANES), floats(gradient.at(row, v)), v);
-    });
+    if (is_after_relu) each_transposed(job.gradients, gradient, [](float& d, float entry) { d = entry; });
+    else
+      gradient.each([&](int64_t row, int64_t v) {
+        copy_part(&slice.weight(job.gradients, row, v * LANES), floats(gradient.at(row, v)), v);
+      });
     if (has_bias) memcpy(slice.bias(job.gradients), biases[1], outputs * sizeof(float));
   }
 
@@ -168,17 +170,19 @@ struct Dense {
     const Vector* bias = biases[0];
     if (has_bias) y.each([=](int64_t row, int64_t v) { y[row][v] += bias[v]; });
   }
-  void add(Matrix y, Matrix x) { add_bias(y), add_product(y, plain(x), by_input); }
+  void add(Matrix y, Matrix x) { add_bias(y), add_skipping(y, x, by_input); }
   void write(Matrix y, Matrix x) {
     const Vector* bias = biases[0];
     y.each([=](int64_t row, int64_t v) { y[row][v] = bias[v]; });
-    add_product(y, plain(x), by_input);
+    add_skipping(y, x, by_input);
   }
 
   // Adds to d_x and to the layer's own gradients.
   void back(Matrix d_y, Matrix x, Matrix d_x) {
-    add_product(d_x, plain(d_y), by_output);
-    add_product(gradient, transposed(d_y), x);
+    // The ReLU will drop the gradient wherever x is zero.
+    if (is_after_relu && is_sparse(x, d_y.width)) add_where_nonzero(d_x, d_y, by_input, x);
+    else add_skipping(d_x, d_y, by_output);
+    is_after_relu ? add_transposed_skipping(gradient, x, d_y) : add_transposed_skipping(gradient, d_y, x);
     back_to_bias(d_y);
   }
   void back_to_bias(Matrix d_y) {
@@ -187,6 +191,16 @@ struct Dense {
   }
 
  private:
+  // Pairs the parameter's entries with those of m, which has a row for each input. Blocks keep both in the cache.
+  template <class Action>
+  void each_transposed(float* const* tensors, Matrix m, Action action) const {
+    for (int64_t first = 0; first < inputs; first += 128)
+      for (int64_t row = 0, count = min(128, inputs - first); row < outputs; row++) {
+        float *weights = &slice.weight(tensors, row, first), *column = &m.entry(first, row);
+        for (int64_t i = 0; i < count; i++) action(weights[i], column[i * 2 * LANES]);
+      }
+  }
+
   // Such layers have no bias.
   template <class Action>
   void each_interleaved(float* const* tensors, Action action) const {

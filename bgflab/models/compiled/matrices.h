@@ -56,9 +56,6 @@ struct Factor {
 inline Factor plain(Matrix m, int64_t column = 0) { return {floats(m.data) + column, m.row_stride * LANES, 1}; }
 inline Factor transposed(Matrix m, int64_t column = 0) { return {floats(m.data) + column, 1, m.row_stride * LANES}; }
 
-// Without this, GCC unrolls too late and keeps a second copy of a block in memory.
-#define UNROLLED _Pragma("GCC unroll 16")
-
 // A block of the result small enough to stay in registers. One of even width starts where a panel does.
 template <int ROWS, int WIDTH>
 inline void add_block(const Matrix& result, const Factor& a, const Matrix& b, int64_t row, int64_t v) {

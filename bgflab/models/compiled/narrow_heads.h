@@ -61,17 +61,6 @@ struct NarrowMixer {
     }
   };
 
-  // In each lane, the sum of all lanes that are a multiple of APART from it.
-  template <int APART>
-  static Vector folded(Vector x) {
-    if constexpr (APART >= LANES) return x;
-    else {
-      Vector swapped;
-      UNROLLED for (int lane = 0; lane < LANES; lane++) swapped[lane] = x[lane ^ APART];
-      return folded<2 * APART>(x + swapped);
-    }
-  }
-
   // Fills `weights` with query q's softmax, but for the factor that it returns.
   template <int HEADS>
   Vector score(const Projections& x, int64_t q, Vector* __restrict weights) const {

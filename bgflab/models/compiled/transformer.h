@@ -146,7 +146,7 @@ struct Layer {
         query(projection(arena, 2 * extra)), key(projection(arena, 2 * extra + 1)),
         value(projection(arena, 2 * extra + 2)), output(projection(arena, 3 * extra + 3)),
         expand(arena, job, width, job.mlp_width, index + 3 * extra + 6),
-        contract(arena, job, job.mlp_width, width, index + 3 * extra + 8),
+        contract(arena, job, job.mlp_width, width, index + 3 * extra + 8, true),
         relative(arena, job, index, extra * width),
         after_attention(arena, job, queries, index + 3 * extra + 4, mask),
         after_feed_forward(arena, job, queries, index + 3 * extra + 10, mask + 1), input(),

@@ -15,6 +15,9 @@ constexpr int64_t LANES = 8;
 constexpr int64_t LANES = 4;
 #endif
 
+// Without this, GCC unrolls too late and keeps a second copy of a block in memory.
+#define UNROLLED _Pragma("GCC unroll 16")
+
 typedef float Vector __attribute__((vector_size(4 * LANES)));
 typedef float Unaligned __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
@@ -42,6 +45,17 @@ inline float sum(Vector x) {
   float total = 0;
   for (int lane = 0; lane < LANES; lane++) total += x[lane];
   return total;
+}
+
+// In each lane, the sum of all lanes that are a multiple of APART from it.
+template <int APART>
+inline Vector folded(Vector x) {
+  if constexpr (APART >= LANES) return x;
+  else {
+    Vector swapped;
+    UNROLLED for (int lane = 0; lane < LANES; lane++) swapped[lane] = x[lane ^ APART];
+    return folded<2 * APART>(x + swapped);
+  }
 }
 
 // exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, where seven Taylor terms reach float32's precision.
