@@ -79,6 +79,8 @@ def test_bench_compares_each_run_of_a_stack_with_its_baseline(monkeypatch):
     table = throughput.training_steps(torch.device("cpu"), 0.001)
     found = table[["baseline", "bgflab", "speed-up"]].round(6).to_numpy().tolist()
     assert sorted(found) == [[12, 3, 4]] * 5 + [[12, 6, 2]] * 5
+    trained = throughput.trained_steps(torch.device("cpu"), 0.002)
+    assert trained[["after steps", "speed-up"]].round(6).to_numpy().tolist() == [[2, 2]] * 3
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ Part = Callable[[torch.device, float], pd.DataFrame]
 
 PARTS = Registry[Part]("benchmark")
 PARTS.add("steps", throughput.training_steps)
+PARTS.add("trained", throughput.trained_steps)
 PARTS.add("train", throughput.whole_runs)
 PARTS.add("kernels", launches.kernel_counts)
 PARTS.add("optimizer", optimizers.optimizer_steps)

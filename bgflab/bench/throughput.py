@@ -15,6 +15,7 @@ from bgflab.runs.grid import describe, describe_grid
 from bgflab.runs.train import train
 from bgflab.training.data import BLOCK_STEPS, TrainingData
 from bgflab.training.lengths import LengthTrainer
+from bgflab.training.methods.adam import StackedAdam
 from bgflab.training.spec import RunSpec
 
 TASK, LENGTH, STACKED = "missing_duplicate", 20, 12
@@ -46,9 +47,22 @@ def training_steps(device: torch.device, seconds: float) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _compare(specs: list[RunSpec], device: torch.device, seconds: float, rate: float) -> dict[str, Any]:
+def trained_steps(device: torch.device, seconds: float) -> pd.DataFrame:
+    """The same at the paper's size, with the weights after some training, when more ReLUs are silent"""
+    rate, steps, rows = matrix_rate(device, seconds), max(1, round(1_000 * seconds)), []
+    for model in ("rnn", "stack_rnn", "tape_rnn"):
+        specs = describe_grid(task=TASK, model=model)
+        rows.append({"model": model, "after steps": steps} | _compare(specs, device, seconds, rate, steps))
+    return pd.DataFrame(rows)
+
+
+def _compare(
+    specs: list[RunSpec], device: torch.device, seconds: float, rate: float, trained_for: int = 0
+) -> dict[str, Any]:
     graph_modes = (False, True) if device.type == "cuda" else (False,)
     trainers = [LengthTrainer(specs, device, cuda_graphs) for cuda_graphs in graph_modes]
+    for trainer in trainers * trained_for:
+        trainer.advance()
     baseline = functools.partial(PlainLoop(specs[0], device).step, LENGTH)
     plain, *ours = seconds_per_call([baseline, *map(_stepper, trainers)], device, seconds)
     # Batches are drawn many steps ahead, so their cost is taken over a whole block.
@@ -72,6 +86,9 @@ def _compare(specs: list[RunSpec], device: torch.device, seconds: float, rate: f
 
 def _stepper(trainer: LengthTrainer) -> Callable[[], None]:
     """Real steps at one length, past BGF's warm-up and without evaluations."""
+    # The time depends on the weights, so they must stay as they are.
+    assert isinstance(trainer.updater, StackedAdam)
+    trainer.updater.lr.zero_()
     protocol = trainer.protocol
     data = TrainingData(
         trainer.task, trainer.seeds, protocol.batch_size, range(LENGTH, LENGTH + 1), 0, trainer.stack.device
