@@ -23,7 +23,13 @@ from bgflab.studies.queue import STUDY
 ROOT = Path(__file__).parent.parent
 ARCHIVE_BYTES = 15_000_000
 TEST_SECONDS, CHECK_SECONDS = 170, 280
-GPU_TESTS = ["test_cuda.py", "test_gpu_rules.py", "optim/test_on_cuda.py", "sudoku/test_curriculum.py"]
+GPU_TESTS = [
+    "test_cuda.py",
+    "test_gpu_rules.py",
+    "test_precision.py",
+    "optim/test_on_cuda.py",
+    "sudoku/test_curriculum.py",
+]
 _MEBIBYTES_PER_WORKER = 10_000
 
 

@@ -63,6 +63,9 @@ def _compare(
     trainers = [LengthTrainer(specs, device, cuda_graphs) for cuda_graphs in graph_modes]
     for trainer in trainers * trained_for:
         trainer.advance()
+    trainers.append(LengthTrainer(specs, device))
+    trainers[-1].stack.may_round = True
+    trainers[-1].stack.weights.copy_(trainers[0].stack.weights)
     baseline = functools.partial(PlainLoop(specs[0], device).step, LENGTH)
     plain, *ours = seconds_per_call([baseline, *map(_stepper, trainers)], device, seconds)
     # Batches are drawn many steps ahead, so their cost is taken over a whole block.
@@ -80,8 +83,9 @@ def _compare(
         "floor": 1e3 * floor,
         "over floor": ours[0] / floor,
         "speed-up": plain / ours[0],
+        "in bf16": 1e3 * ours[-1],
     }
-    return row | ({"speed-up with graphs": plain / ours[1]} if len(ours) > 1 else {})
+    return row | ({"speed-up with graphs": plain / ours[1]} if len(graph_modes) > 1 else {})
 
 
 def _stepper(trainer: LengthTrainer) -> Callable[[], None]:

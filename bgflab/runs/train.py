@@ -31,7 +31,8 @@ def train(
 
     Settings of the protocol, with their defaults: `steps=100_000`, `batch_size=128`, `train_length=40`,
     `test_length=100`, `test_examples=256`, `eval_every=100`, `max_grad_norm=1.0`, `seed=0`, `length_seed=0`,
-    `min_length=1`, `schedule="constant"`, `warmup=0`, `accumulate=1`, `answers="blanks"`, `metrics=None`.
+    `min_length=1`, `schedule="constant"`, `warmup=0`, `accumulate=1`, `answers="blanks"`, `metrics=None`,
+    `precision="float32"`.
     The model's settings (`hidden_size`, ...) and the optimizer's (`lr=5e-4`, `balance=0.2`, ...) go here too.
 
     `task`, `model` and `optimizer` are names, your own classes, or `"package.module:Name"`. The defaults

@@ -31,13 +31,13 @@ class CompiledSudoku:
 
     @torch.enable_grad()
     def gradients(
-        self, inputs: Tensor, labels: Tensor, leaves: Sequence[Tensor]
+        self, inputs: Tensor, labels: Tensor, leaves: Sequence[Tensor], may_round: bool = False
     ) -> tuple[Tensor, Sequence[Tensor]]:
         """The loss and accuracy (2, 1) for the answers that `inputs` hold, and the loss's gradients."""
         weights = self._weights()
         table, *board = (torch.empty_like(each) for each in (weights[0], *weights[1 + len(self._dense) :]))
         gradients = [table, *self._dense_gradients, *board]
-        scores = self._run(inputs, labels, weights, gradients)[0]
+        scores = self._run(inputs, labels, weights, gradients, may_round)[0]
         return scores, torch.autograd.grad(weights, leaves, gradients)
 
     def _weights(self) -> list[Tensor]:
@@ -47,7 +47,12 @@ class CompiledSudoku:
         return [table.T.contiguous(), *self._dense, *(each.weight @ table.T for each in board)]
 
     def _run(
-        self, inputs: Tensor, labels: Tensor, weights: list[Tensor], gradients: list[Tensor] | None
+        self,
+        inputs: Tensor,
+        labels: Tensor,
+        weights: list[Tensor],
+        gradients: list[Tensor] | None,
+        may_round: bool = False,
     ) -> tuple[Tensor, Tensor]:
         model, options = self._model, self._model.options
         places, cells, vocabulary = model.answer_places(inputs), options.board_size**2, weights[0].shape[1]
@@ -73,6 +78,7 @@ class CompiledSudoku:
             cells=cells,
             given=cells * options.separate_board,
             answer_gap=places.step - 1,
+            may_round=may_round,
             **{name: tensor.data_ptr() for name, tensor in tensors.items()},
         )
         self._runner.work(0, [job])

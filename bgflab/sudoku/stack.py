@@ -38,7 +38,7 @@ class SudokuStack(Stack):
         source = generator(self.seeds[0], Stream.DROPOUT, self.steps_before + step, repeat)
         labels = self.model.draw_labels(inputs, source)
         if self._compiled:
-            scores, gradients = self._compiled.gradients(inputs, labels, self._leaves)
+            scores, gradients = self._compiled.gradients(inputs, labels, self._leaves, self.may_round)
             torch._foreach_copy_(self._gradient_views, [each[None] for each in gradients])
         else:
             scores = (self._graphed or self._pass)(*batch, labels)
@@ -52,7 +52,8 @@ class SudokuStack(Stack):
 
     @torch.enable_grad()
     def _pass(self, inputs: Tensor, targets: Tensor, mask: Tensor, labels: Tensor) -> Tensor:
-        logits = self.model.logits(inputs[0], labels)[None]
+        with self._rounding():
+            logits = self.model.logits(inputs[0], labels)[None]
         return self._store_gradients(logits, Batch(inputs, targets, mask), self._leaves)
 
     def score(self, batch: Batch) -> Tensor:

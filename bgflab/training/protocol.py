@@ -1,7 +1,7 @@
 """How a run is trained and scored."""
 
 import math
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_serializer, field_validator, model_validator
 
@@ -41,6 +41,14 @@ class Protocol(Options):
     accumulate: int = Field(default=1, ge=1, le=10**4)
     answers: Answers = "blanks"
     metrics: Metrics | None = None
+    precision: Literal["float32", "bf16"] = "float32"
+    """With "bf16", training may round the factors of matrix products. Evaluations never do."""
+
+    @field_validator("precision", mode="before")
+    @classmethod
+    def _take_any_spelling(cls, value: Any) -> Any:
+        name = fold(str(value).removeprefix("torch."))
+        return {"bfloat16": "bf16", "fp32": "float32"}.get(name, name)
 
     @model_validator(mode="before")
     @classmethod
@@ -141,7 +149,15 @@ class Protocol(Options):
 
 PARTS = ("task", "model", "optimizer")
 RATE_SETTINGS = ("schedule", "warmup")
-YIELDING = (*RATE_SETTINGS, "accumulate", "min_length", "length_curriculum", "answers", "metrics")
+YIELDING = (
+    *RATE_SETTINGS,
+    "accumulate",
+    "min_length",
+    "length_curriculum",
+    "answers",
+    "metrics",
+    "precision",
+)
 """A user's model or optimizer with an argument of such a name gets the setting in the loop's place."""
 _ARGUMENTS = ("device", "progress", "cuda_graphs", "store", "measure", "workers", "scheduler")
 RESERVED_NAMES = (*PARTS, *_ARGUMENTS, *(name for name in Protocol.model_fields if name not in YIELDING))

@@ -41,6 +41,8 @@ class Stack(ABC):
     uses_kernels = uses_graphs = False
     examples_per_pass: int | None = None
     """A larger batch has its gradient accumulated."""
+    may_round = False
+    """Whether a training pass may multiply in bfloat16."""
 
     def __init__(self, models: Sequence[nn.Module], seeds: Sequence[int]) -> None:
         self.models, self.seeds = models, seeds
@@ -152,8 +154,14 @@ class Stack(ABC):
     def _dropout_sources(self, step: int, repeat: int) -> Iterator[torch.Generator]:
         return (generator(seed, Stream.DROPOUT, step, repeat, device=self.device) for seed in self.seeds)
 
+    def _rounding(self) -> AbstractContextManager[Any]:
+        """Around a forward pass. A cache of rounded weights could not be captured in a graph."""
+        if not self.may_round:
+            return nullcontext()
+        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
+
     def _store_gradients(self, logits: Tensor, batch: Batch, leaves: Sequence[Tensor]) -> Tensor:
-        found = predicted(logits, batch)
+        found = predicted(logits.to(self.weights.dtype) if self.may_round else logits, batch)
         gradients = torch.autograd.grad(found.loss.sum(), leaves, materialize_grads=True)
         torch._foreach_copy_(self._gradient_views, [g.to_dense() for g in gradients])
         return found.scores(batch)
@@ -178,7 +186,8 @@ class FastStack(Stack):
 
     @torch.enable_grad()
     def _pass(self, inputs: Tensor, targets: Tensor, mask: Tensor, *noise: Tensor) -> Tensor:
-        logits = self._fast.logits(self._leaves, inputs, noise)
+        with self._rounding():
+            logits = self._fast.logits(self._leaves, inputs, noise)
         return self._store_gradients(logits, self._kind(inputs, targets, mask), list(self._leaves.values()))
 
     def score(self, batch: Batch) -> Tensor:
@@ -203,7 +212,9 @@ class _CompiledStack(Stack):
 
     def _backward(self, batch: Batch, step: int, repeat: int) -> Tensor:
         noise = self._fast.draw_noise(self._dropout_sources(step, repeat), batch.inputs)
-        return self._path.scores(batch, self._weights, self._gradients, noise).float()
+        return self._path.scores(
+            batch, self._weights, self._gradients, noise, may_round=self.may_round
+        ).float()
 
     def score(self, batch: Batch) -> Tensor:
         return self._path.scores(batch, self._weights)
@@ -244,7 +255,8 @@ class _SingleModule(Stack):
     def _backward(self, batch: Batch, step: int, repeat: int) -> Tensor:
         model = self._model
         with self._running(Stream.DROPOUT, step, repeat), trusting_tokens(model):
-            logits = module_logits(model, batch)
+            with self._rounding():
+                logits = module_logits(model, batch)
             if logits.shape[-1] != self._classes:
                 counts = f"{logits.shape[-1]} logits per answer, and the task has {self._classes} classes"
                 raise InputError(f"{type(model).__name__} returned {counts}")

@@ -51,6 +51,7 @@ class Trainer(ABC):
     def __init__(self, specs: Sequence[RunSpec], stack: Stack) -> None:
         self.specs, self.stack, self.protocol = specs, stack, specs[0].protocol
         stack.examples_per_pass = self.protocol.batch_size if self.protocol.accumulate > 1 else None
+        stack.may_round = self.protocol.precision == "bf16"
         self.probes: dict[str, Probe] = {}
         self.histories: list[list[list[float]]] = [[] for _ in specs]
         self.evaluations: list[Evaluation] | None = None

@@ -51,6 +51,7 @@ class CompiledPath:
         gradients: Runs | None = None,
         noise: Sequence[Tensor] = (),
         guesses: Tensor | None = None,
+        may_round: bool = False,
     ) -> Tensor:
         """Each run's loss and accuracy (2, runs), in float64. With `gradients`, these are overwritten.
 
@@ -80,7 +81,10 @@ class CompiledPath:
         )
         places = [(0, 0) if x is None else (x.data_ptr(), x.stride(0) * x.element_size()) for x in by_run]
         sizes = (*sizes_of(model, steps), examples, length, steps, answers)
-        jobs = [Job(*sizes, *(start + run * stride for start, stride in places)) for run in range(runs)]
+        jobs = [
+            Job(*sizes, *(start + run * stride for start, stride in places), may_round=may_round)
+            for run in range(runs)
+        ]
 
         for job, row in zip(jobs, () if guesses is None else guesses, strict=False):
             job.guesses = row.data_ptr()

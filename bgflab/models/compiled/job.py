@@ -22,7 +22,7 @@ class Job(ctypes.Structure):
 
     _fields_ = tuple(
         (name, ctypes.c_int64)
-        for name in (*Sizes._fields, *_BATCH_SIZES, *_ADDRESSES, *_FOR_SUDOKU, "guesses")
+        for name in (*Sizes._fields, *_BATCH_SIZES, *_ADDRESSES, *_FOR_SUDOKU, "guesses", "may_round")
     )
 
 

@@ -27,6 +27,8 @@ struct Job {
   int64_t cells, given, answer_gap;
   // If set, it receives the answers.
   int64_t* guesses;
+  // Whether dense layers may round their factors to bfloat16.
+  int64_t may_round;
 
   int64_t states() const { return steps - given; }
 
@@ -170,19 +172,19 @@ struct Dense {
     const Vector* bias = biases[0];
     if (has_bias) y.each([=](int64_t row, int64_t v) { y[row][v] += bias[v]; });
   }
-  void add(Matrix y, Matrix x) { add_bias(y), add_skipping(y, x, by_input); }
+  void add(Matrix y, Matrix x) { add_bias(y), add_skipping(y, x, by_input, job.may_round); }
   void write(Matrix y, Matrix x) {
     const Vector* bias = biases[0];
     y.each([=](int64_t row, int64_t v) { y[row][v] = bias[v]; });
-    add_skipping(y, x, by_input);
+    add_skipping(y, x, by_input, job.may_round);
   }
 
   // Adds to d_x and to the layer's own gradients.
   void back(Matrix d_y, Matrix x, Matrix d_x) {
     // The ReLU will drop the gradient wherever x is zero.
-    if (is_after_relu && is_sparse(x, d_y.width)) add_where_nonzero(d_x, d_y, by_input, x);
-    else add_skipping(d_x, d_y, by_output);
-    is_after_relu ? add_transposed_skipping(gradient, x, d_y) : add_transposed_skipping(gradient, d_y, x);
+    if (is_after_relu && is_sparse(x, d_y.width, job.may_round)) add_where_nonzero(d_x, d_y, by_input, x);
+    else add_skipping(d_x, d_y, by_output, job.may_round);
+    add_transposed_skipping(gradient, is_after_relu ? x : d_y, is_after_relu ? d_y : x, job.may_round);
     back_to_bias(d_y);
   }
   void back_to_bias(Matrix d_y) {

@@ -36,6 +36,8 @@ struct Matrix {
 
   Matrix first(int64_t count) const { return {data, count, width, row_stride, panel_stride}; }
   Matrix from(int64_t row, int64_t count) const { return {(*this)[row], count, width, row_stride, panel_stride}; }
+  // From an even vector on.
+  Matrix columns(int64_t v, int64_t count) const { return {at(0, v), rows, count, row_stride, panel_stride}; }
   void clear() const {
     bool has_panels = row_stride == 2 && width > 2;
     ::clear(data, rows * (has_panels ? (width + 1) / 2 * 2 : row_stride));
@@ -56,8 +58,12 @@ struct Factor {
 inline Factor plain(Matrix m, int64_t column = 0) { return {floats(m.data) + column, m.row_stride * LANES, 1}; }
 inline Factor transposed(Matrix m, int64_t column = 0) { return {floats(m.data) + column, 1, m.row_stride * LANES}; }
 
+struct OneTerm {
+  static Vector added(Vector total, float left, Vector right) { return total + left * right; }
+};
+
 // A block of the result small enough to stay in registers. One of even width starts where a panel does.
-template <int ROWS, int WIDTH>
+template <class Terms, int ROWS, int WIDTH>
 inline void add_block(const Matrix& result, const Factor& a, const Matrix& b, int64_t row, int64_t v) {
   Vector block[ROWS][WIDTH], *target[WIDTH];
   const Vector* right[WIDTH];
@@ -73,37 +79,40 @@ inline void add_block(const Matrix& result, const Factor& a, const Matrix& b, in
   _Pragma("GCC unroll 4")
   for (int64_t k = 0, place = 0; k < b.rows; k++, left += a.column_stride, place += b.row_stride)
     UNROLLED for (int i = 0; i < ROWS; i++)
-      UNROLLED for (int j = 0; j < WIDTH; j++) block[i][j] += left[i * a.row_stride] * right[j][place];
+      UNROLLED for (int j = 0; j < WIDTH; j++)
+        block[i][j] = Terms::added(block[i][j], left[i * a.row_stride], right[j][place]);
   UNROLLED for (int i = 0; i < ROWS; i++)
     UNROLLED for (int j = 0; j < WIDTH; j++) target[j][i * stride] = block[i][j];
 }
 
-template <int ROWS, int WIDTH>
+template <class Terms, int ROWS, int WIDTH>
 inline void add_panel(const Matrix& result, const Factor& a, const Matrix& b, int64_t v) {
   int64_t row = 0, rows = result.rows;
   // Low blocks are slow. Where there are enough rows, a few blocks with one row less leave none over.
   if (const int64_t lower = (ROWS - rows % ROWS) % ROWS * (ROWS - 1); lower <= rows)
-    for (; row < lower; row += ROWS - 1) add_block<ROWS - 1, WIDTH>(result, a, b, row, v);
-  for (; row + ROWS <= rows && rows - row != ROWS + 2; row += ROWS) add_block<ROWS, WIDTH>(result, a, b, row, v);
-  for (; row + 4 <= rows; row += 4) add_block<4, WIDTH>(result, a, b, row, v);
-  for (; row + 2 <= rows; row += 2) add_block<2, WIDTH>(result, a, b, row, v);
-  if (row < rows) add_block<1, WIDTH>(result, a, b, row, v);
+    for (; row < lower; row += ROWS - 1) add_block<Terms, ROWS - 1, WIDTH>(result, a, b, row, v);
+  for (; row + ROWS <= rows && rows - row != ROWS + 2; row += ROWS) add_block<Terms, ROWS, WIDTH>(result, a, b, row, v);
+  for (; row + 4 <= rows; row += 4) add_block<Terms, 4, WIDTH>(result, a, b, row, v);
+  for (; row + 2 <= rows; row += 2) add_block<Terms, 2, WIDTH>(result, a, b, row, v);
+  if (row < rows) add_block<Terms, 1, WIDTH>(result, a, b, row, v);
 }
 
 constexpr int64_t PANEL_ROWS = 256;
 
 // result += a b
+template <class Terms = OneTerm>
 __attribute__((noinline)) inline void add_product(Matrix result, Factor a, Matrix b) {
   // A panel of b is read once for each block, so it has to stay in the nearest cache.
   while (b.rows > 3 * PANEL_ROWS / 2) {
-    add_product(result, a, b.first(PANEL_ROWS));
+    add_product<Terms>(result, a, b.first(PANEL_ROWS));
     a.data += PANEL_ROWS * a.column_stride, b = b.from(PANEL_ROWS, b.rows - PANEL_ROWS);
   }
   int64_t v = 0;
   if constexpr (LANES == 16) {  // AVX-512 has twice the registers.
-    for (; (result.width - v) % 3 && v + 4 <= result.width; v += 4) add_panel<6, 4>(result, a, b, v);
-    for (; v + 3 <= result.width; v += 3) add_panel<8, 3>(result, a, b, v);
+    for (int64_t left; (left = result.width - v) >= 4 && (left % 4 == 0 || left % 3); v += 4)
+      add_panel<Terms, 6, 4>(result, a, b, v);
+    for (; v + 3 <= result.width; v += 3) add_panel<Terms, 8, 3>(result, a, b, v);
   }
-  for (; v + 2 <= result.width; v += 2) add_panel<6, 2>(result, a, b, v);
-  if (v < result.width) add_panel<8, 1>(result, a, b, v);
+  for (; v + 2 <= result.width; v += 2) add_panel<Terms, 6, 2>(result, a, b, v);
+  if (v < result.width) add_panel<Terms, 8, 1>(result, a, b, v);
 }

@@ -3,6 +3,12 @@
 
 #include "cells.h"
 
+// Cells have eight numbers in the paper, which would leave half of a wider vector empty.
+constexpr int64_t PIECE = LANES < 8 ? LANES : 8;
+typedef float Piece __attribute__((vector_size(4 * PIECE)));
+
+inline Piece* pieces(Vector* vectors) { return reinterpret_cast<Piece*>(vectors); }
+
 // The RNN, reading the memory's first cell and choosing among ACTIONS. Cells are padded with zeros.
 template <int ACTIONS>
 struct MemoryRNN : RNN {
@@ -12,18 +18,18 @@ struct MemoryRNN : RNN {
   Matrix value, d_value, d_read, d_logits, d_memories[2];
 
   MemoryRNN(Arena& arena, const Job& job, int64_t cells, int64_t action_index)
-      : RNN(arena, job), width(vectors_for(job.cell_size)),
+      : RNN(arena, job), width((job.cell_size + PIECE - 1) / PIECE),
         reader(arena, job, job.cell_size, job.hidden_size, {0, input.slice.row_length, 0, job.vocabulary_size}, false),
         action(arena, job, job.hidden_size, ACTIONS, action_index),
-        read(arena, job, job.cell_size), shares(arena, job, ACTIONS), memory(arena, job, cells * width * LANES),
+        read(arena, job, job.cell_size), shares(arena, job, ACTIONS), memory(arena, job, cells * width * PIECE),
         value(rows(arena, job.cell_size)), d_value(rows(arena, job.cell_size)), d_read(rows(arena, job.cell_size)),
         d_logits(rows(arena, ACTIONS)),
-        d_memories{rows(arena, cells * width * LANES), rows(arena, cells * width * LANES)} {}
+        d_memories{rows(arena, cells * width * PIECE), rows(arena, cells * width * PIECE)} {}
 
   void start(int64_t rows) { RNN::start(rows), read.at(0, rows).clear(), memory.at(0, rows).clear(); }
   void start_back() {
     RNN::start_back();
-    d_read.clear(), d_logits.clear(), d_memories[0].clear(), d_memories[1].clear();
+    d_value.clear(), d_read.clear(), d_logits.clear(), d_memories[0].clear(), d_memories[1].clear();
   }
 
   // Nothing reads the memory after the last step, so that one only has a new hidden state.
@@ -43,7 +49,7 @@ struct MemoryRNN : RNN {
   }
 
   // `d_shares` are still to be summed over their lanes.
-  void softmax_back(const float* share, const Vector* d_shares, int64_t row) {
+  void softmax_back(const float* share, const Piece* d_shares, int64_t row) {
     float weighted[ACTIONS], total = 0;
     for (int a = 0; a < ACTIONS; a++) total += weighted[a] = share[a] * sum(d_shares[a]);
     for (int a = 0; a < ACTIONS; a++) floats(d_logits[row])[a] = weighted[a] - share[a] * total;
@@ -72,7 +78,7 @@ struct StackRNN : MemoryRNN<3> {
   template <class Action>
   void each_layer(Action act) { RNN::each_layer(act), act(reader), act(action), act(writer); }
 
-  // In vectors. Deeper cells are still empty, or can no longer reach the top.
+  // In pieces. Deeper cells are still empty, or can no longer reach the top.
   int64_t live(int64_t t) const { return width * min(job.memory_size, min(t, job.steps - t)); }
 
   void step(Step s) {
@@ -82,11 +88,11 @@ struct StackRNN : MemoryRNN<3> {
     const int64_t count = live(s.t + 1), w = width;
     Matrix olds = s.before(memory), nows = s.after(memory), choices = s.after(shares), tops = s.after(read);
     for (int64_t row = 0; row < s.rows; row++) {
-      Vector *old = olds[row] + w, *now = nows[row] + w;
+      Piece *old = pieces(olds[row]) + w, *now = pieces(nows[row]) + w;
       const float push = floats(choices[row])[0], pop = floats(choices[row])[1], keep = floats(choices[row])[2];
-      for (int64_t v = 0; v < w; v++) old[v - w] = value[row][v];
+      for (int64_t v = 0; v < w; v++) old[v - w] = pieces(value[row])[v];
       for (int64_t v = 0; v < count; v++) now[v] = push * old[v - w] + pop * old[v + w] + keep * old[v];
-      for (int64_t v = 0; v < w; v++) now[count + v] = now[count + w + v] = Vector{}, tops[row][v] = now[v];
+      for (int64_t v = 0; v < w; v++) now[count + v] = now[count + w + v] = Piece{}, pieces(tops[row])[v] = now[v];
     }
   }
 
@@ -95,15 +101,16 @@ struct StackRNN : MemoryRNN<3> {
     const int64_t count = live(s.t + 1), old_count = live(s.t), w = width;
     Matrix olds = s.before(memory), choices = s.after(shares);
     for (int64_t row = 0; row < s.rows; row++) {
-      Vector *old = olds[row] + w, *d = d_memories[s.t % 2][row] + w, *d_old = d_memories[1 - s.t % 2][row] + w;
+      Piece *old = pieces(olds[row]) + w, *d = pieces(d_memories[s.t % 2][row]) + w;
+      Piece* d_old = pieces(d_memories[1 - s.t % 2][row]) + w;
       const float *share = floats(choices[row]), push = share[0], pop = share[1], keep = share[2];
-      for (int64_t v = 0; v < w; v++) d[v] += d_read[row][v], d_value[row][v] = push * d[v];
-      Vector d_shares[3] = {};
+      for (int64_t v = 0; v < w; v++) d[v] += pieces(d_read[row])[v], pieces(d_value[row])[v] = push * d[v];
+      Piece d_shares[3] = {};
       for (int64_t v = 0; v < count; v++)
         d_shares[0] += d[v] * old[v - w], d_shares[1] += d[v] * old[v + w], d_shares[2] += d[v] * old[v];
       softmax_back(share, d_shares, row);
       for (int64_t v = 0; v < old_count; v++) d_old[v] = push * d[v + w] + pop * d[v - w] + keep * d[v];
-      for (int64_t v = 0; v < 2 * w; v++) d_old[old_count + v] = Vector{};
+      for (int64_t v = 0; v < 2 * w; v++) d_old[old_count + v] = Piece{};
     }
     writer.back(d_value.first(s.rows), s.after(hidden), d_hidden.first(s.rows));
     decide_back(s);
@@ -130,8 +137,8 @@ struct TapeRNN : MemoryRNN<5> {
     for (Dense& layer : mlp) act(layer);
   }
 
-  // Cuts the tape into stretches in which no roll wraps round. In each, vector v of the tape rolled by
-  // `sign` times action a's shift is vector v + offsets[a] of the tape.
+  // Cuts the tape into stretches in which no roll wraps round. In each, piece v of the tape rolled by
+  // `sign` times action a's shift is piece v + offsets[a] of the tape.
   template <class Action>
   void each_stretch(int64_t sign, Action act) const {
     const int64_t size = job.memory_size * width, n = job.input_length, shifts[5] = {0, -1, 1, -n, n};
@@ -146,6 +153,13 @@ struct TapeRNN : MemoryRNN<5> {
     }
   }
 
+  // Calls act(piece of a, piece of b) for the first cell in each row.
+  template <class Action>
+  void each_head(Matrix a, Matrix b, Action act) const {
+    for (int64_t row = 0; row < a.rows; row++)
+      for (int64_t v = 0; v < width; v++) act(pieces(a[row])[v], pieces(b[row])[v]);
+  }
+
   void step(Step s) {
     if (is_last(s)) return take_in(s);
     decide(s);
@@ -153,46 +167,46 @@ struct TapeRNN : MemoryRNN<5> {
     mlp[1].write(s.after(second), s.after(first)), rectify(s.after(second));
     mlp[2].write(value.first(s.rows), s.after(second));
     Matrix old = s.before(memory), now = s.after(memory), choices = s.after(shares), heads = s.after(read);
-    heads.each([=](int64_t row, int64_t v) { old[row][v] = value[row][v]; });
+    each_head(old, value, [](Piece& cell, Piece written) { cell = written; });
     each_stretch(1, [&](int64_t start, int64_t end, const int64_t* offsets) {
       for (int64_t row = 0; row < s.rows; row++) {
-        const Vector* sources[5];
+        const Piece* sources[5];
         float share[5];
-        for (int a = 0; a < 5; a++) sources[a] = old[row] + offsets[a], share[a] = floats(choices[row])[a];
+        for (int a = 0; a < 5; a++) sources[a] = pieces(old[row]) + offsets[a], share[a] = floats(choices[row])[a];
         for (int64_t v = start; v < end; v++) {
-          Vector mixture = share[0] * sources[0][v];
+          Piece mixture = share[0] * sources[0][v];
           for (int a = 1; a < 5; a++) mixture += share[a] * sources[a][v];
-          now[row][v] = mixture;
+          pieces(now[row])[v] = mixture;
         }
       }
     });
-    heads.each([=](int64_t row, int64_t v) { heads[row][v] = now[row][v]; });
+    each_head(heads, now, [](Piece& head, Piece cell) { head = cell; });
   }
 
   void step_back(Step s) {
     if (is_last(s)) return take_in_back(s);
     Matrix old = s.before(memory), choices = s.after(shares), d_v = d_value.first(s.rows);
     Matrix d = d_memories[s.t % 2], d_old = d_memories[1 - s.t % 2];
-    d_v.each([=](int64_t row, int64_t v) { d[row][v] += d_read[row][v]; });
-    Vector d_shares[MOST_ROWS][5];
-    clear(d_shares[0], 5 * s.rows);
+    each_head(d.first(s.rows), d_read, [](Piece& d_cell, Piece d_head) { d_cell += d_head; });
+    Piece d_shares[MOST_ROWS][5];
+    memset(d_shares, 0, s.rows * sizeof(d_shares[0]));
     each_stretch(-1, [&](int64_t start, int64_t end, const int64_t* offsets) {
       for (int64_t row = 0; row < s.rows; row++) {
-        const Vector* sources[5];
-        Vector sums[5];
+        const Piece* sources[5];
+        Piece sums[5];
         float share[5];
         for (int a = 0; a < 5; a++)
-          sources[a] = d[row] + offsets[a], share[a] = floats(choices[row])[a], sums[a] = d_shares[row][a];
+          sources[a] = pieces(d[row]) + offsets[a], share[a] = floats(choices[row])[a], sums[a] = d_shares[row][a];
         for (int64_t v = start; v < end; v++) {
-          Vector mixture = {}, written = old[row][v];
+          Piece mixture = {}, written = pieces(old[row])[v];
           for (int a = 0; a < 5; a++) mixture += share[a] * sources[a][v], sums[a] += written * sources[a][v];
-          d_old[row][v] = mixture;
+          pieces(d_old[row])[v] = mixture;
         }
         for (int a = 0; a < 5; a++) d_shares[row][a] = sums[a];
       }
     });
     for (int64_t row = 0; row < s.rows; row++) softmax_back(floats(choices[row]), d_shares[row], row);
-    d_v.each([=](int64_t row, int64_t v) { d_v[row][v] = d_old[row][v], d_old[row][v] = Vector{}; });
+    each_head(d_v, d_old, [](Piece& d_written, Piece& d_cell) { d_written = d_cell, d_cell = Piece{}; });
 
     back_through_relu(mlp[2], d_v, s.after(second), d_second.first(s.rows));
     back_through_relu(mlp[1], d_second.first(s.rows), s.after(first), d_first.first(s.rows));

@@ -1,19 +1,20 @@
 // Products that skip zeros. After some training, a ReLU often lets a tenth of its units through, or fewer.
 #pragma once
 
-#include "matrices.h"
+#include "rounded.h"
 
 // Skipping an entry saves about half of what keeping one costs, since each then reads a row from the cache.
 constexpr float DENSEST = 0.35f;
 
 // Whether a product of x with a matrix `width` vectors wide should skip x's zeros. A few rows tell.
-inline bool is_sparse(Matrix x, int64_t width) {
+inline bool is_sparse(Matrix x, int64_t width, bool may_round) {
   if (width < 4 || x.width < 4) return false;
   Vector kept = {};
   int64_t seen = 0;
   for (int64_t row = x.rows / 8; row < x.rows; row += x.rows / 4 + 1, seen += x.width * LANES)
     for (int64_t v = 0; v < x.width; v++) kept += x[row][v] != Vector{} ? Vector{} + 1.0f : Vector{};
-  return sum(kept) < DENSEST * seen;
+  // A rounded product takes half the time, and so is harder to beat.
+  return sum(kept) < DENSEST * seen / (CAN_ROUND && may_round ? 2 : 1);
 }
 
 // For each byte, the places of its set bits, one to a byte, and how many there are.
@@ -99,10 +100,10 @@ __attribute__((noinline)) void each_strip(Matrix x, Matrix by_row, Matrix by_col
     }
 }
 
-// result += x b. The terms are added in the order of the dense product, so the two give the same bits.
-inline void add_skipping(Matrix result, Matrix x, Matrix b) {
+// result += x b. The terms are added in the order of the dense float32 product, so the two give the same bits.
+inline void add_skipping(Matrix result, Matrix x, Matrix b, bool may_round) {
   x = x.first(result.rows);
-  if (!is_sparse(x, result.width)) return add_product(result, plain(x), b);
+  if (!is_sparse(x, result.width, may_round)) return add_product(result, plain(x), b, may_round);
   each_strip(x, result, b, [=](Entries kept, auto target, auto right) {
     const float* values = floats(x[kept.row]) + kept.start;
     Vector total[target.width];
@@ -116,9 +117,9 @@ inline void add_skipping(Matrix result, Matrix x, Matrix b) {
 }
 
 // result += transposed(x) b, likewise.
-inline void add_transposed_skipping(Matrix result, Matrix x, Matrix b) {
+inline void add_transposed_skipping(Matrix result, Matrix x, Matrix b, bool may_round) {
   x = x.first(b.rows);
-  if (!is_sparse(x, result.width)) return add_product(result, transposed(x), b);
+  if (!is_sparse(x, result.width, may_round)) return add_product(result, transposed(x), b, may_round);
   each_strip(x, b, result, [=](Entries kept, auto right, auto target) {
     const float* values = floats(x[kept.row]) + kept.start;
     Vector row[right.width];

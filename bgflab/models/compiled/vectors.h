@@ -41,9 +41,10 @@ inline Vector lane_numbers() {
   return lanes;
 }
 
-inline float sum(Vector x) {
+template <class Lanes>
+inline float sum(Lanes x) {
   float total = 0;
-  for (int lane = 0; lane < LANES; lane++) total += x[lane];
+  for (unsigned lane = 0; lane < sizeof(x) / sizeof(float); lane++) total += x[lane];
   return total;
 }
 

@@ -224,7 +224,9 @@ class _Unrolled(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, recurrence: Recurrence, inputs: Tensor, *matrices: Tensor) -> Tensor:
         ctx.recurrence = recurrence
-        return recurrence.forward(inputs, [matrix.detach() for matrix in matrices], keep_history=True)
+        # The buffers are float32, and on a GPU casts would only add kernels to wait for.
+        with torch.autocast(inputs.device.type, enabled=False):
+            return recurrence.forward(inputs, [matrix.detach() for matrix in matrices], keep_history=True)
 
     @staticmethod
     def backward(ctx: Any, d_logits: Tensor) -> tuple[Tensor | None, ...]:
