@@ -8,10 +8,12 @@ from helpers import ROOT
 import bgflab
 from bgflab import models, runs, studies, tasks
 from bgflab.models.call_stack import MOVES
+from bgflab.runs.grid import describe
 from bgflab.studies.champions import RECIPES, SCORED_LENGTHS
 
 BOTH = ["cellular_rnn", "call_stack_rnn"]
-CHAMPIONS = pd.read_csv(ROOT / "data/champions.csv", index_col="task")["run_id"]
+LISTED = pd.read_csv(ROOT / "data/champions.csv", index_col="task")
+CHAMPIONS = LISTED["run_id"]
 
 
 def built(name, task, **settings):
@@ -50,14 +52,15 @@ def test_the_generator_alone_decides_the_weights_and_noise_is_for_training(name)
 
 
 @pytest.mark.parametrize("task", ["parity_check", "duplicate_string"])
-@pytest.mark.parametrize("preload", [False, True])
-def test_the_cells_compute_what_one_cell_at_a_time_does(task, preload):
+@pytest.mark.parametrize(("preload", "settling"), [(False, 0), (True, 0), (False, 3)])
+def test_the_cells_compute_what_one_cell_at_a_time_does(task, preload, settling):
     """Without dropping any that cannot reach the answer."""
-    model, inputs = built("cellular_rnn", task, cell_size=6, preload=preload), drawn(task, 3, 1).inputs
+    model = built("cellular_rnn", task, cell_size=6, preload=preload, settling_steps=settling)
+    inputs = drawn(task, 3, 1).inputs
     tokens, zero = model.one_hot(inputs)[0].float(), torch.zeros(6)
     answers = model.task.output_length(3)
     row = list(model.first_state(tokens[:3]).tanh()) if preload else []
-    for token in [*tokens[:3], tokens[-1]] * 2:
+    for token in [*tokens[:3], tokens[-1]] * 2 + [tokens[-1]] * settling:
         padded = [model.left_edge.flatten().tanh(), *row, zero, zero]
         row = []
         for left, own, right in zip(padded, padded[1:], padded[2:], strict=False):
@@ -67,6 +70,26 @@ def test_the_cells_compute_what_one_cell_at_a_time_does(task, preload):
             row.append(gate.sigmoid() * copied + (1 - gate.sigmoid()) * value.tanh())
         row = row[: max(3, answers) + 2]
     torch.testing.assert_close(model(inputs)[0], model.readout(3 * torch.stack(row[:answers])))
+
+
+def test_rounding_is_for_evaluation_and_lets_gradients_through():
+    plain, rounding = built("cellular_rnn", "RS"), built("cellular_rnn", "RS", rounding=0.25)
+    inputs = drawn("RS", 8).inputs
+    rows = torch.cat(list(rounding.rows(rounding.one_hot(inputs).float(), 8)), dim=1)
+    assert set(rows.unique().tolist()) <= {quarters / 4 for quarters in range(-4, 5)}
+    rounding(inputs).sum().backward()
+    assert all(weight.grad.any() for weight in rounding.parameters())
+
+    def in_training(model):
+        torch.manual_seed(0)
+        return model.train()(inputs)
+
+    assert torch.equal(in_training(plain), in_training(rounding))
+
+
+@pytest.mark.parametrize("task", tasks.names())
+def test_a_recipe_is_settings_for_train(task):
+    assert describe(task=task, **{**RECIPES[task], "seed": 0}).protocol.steps == RECIPES[task]["steps"]
 
 
 @pytest.mark.parametrize("text", ["((1+2)*(3-(4)))", ")1)(2", "(" * 70 + "1" + ")" * 70])
@@ -91,15 +114,18 @@ def test_the_stack_is_a_list_of_any_depth(text):
     torch.testing.assert_close(model(inputs)[0, 0], model.readout(h))
 
 
-def test_a_plain_training_loop_finds_the_brackets():
+@pytest.mark.parametrize("loss_scale", [1, 2**16])
+def test_a_plain_training_loop_finds_the_brackets(loss_scale):
+    scaler = torch.amp.GradScaler("cpu", loss_scale)
     torch.manual_seed(0)
     model = models.build("call_stack_rnn", "solve_equation", hidden_size=4, cell_size=2)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.03)
     for step in range(200):
         batch = model.task.sample(32, 9 + step % 8)
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(model(batch.inputs).mT, batch.targets).backward()
-        optimizer.step()
+        scaler.scale(torch.nn.functional.cross_entropy(model(batch.inputs).mT, batch.targets)).backward()
+        scaler.step(optimizer)
+        scaler.update()
     moves = dict(zip(model.task.symbols, model.scout.move.weight.argmax(dim=0), strict=False))
     assert {symbol: MOVES[move] for symbol, move in moves.items() if MOVES[move] != "stay"} == {
         "(": "call",
@@ -123,6 +149,7 @@ def test_the_champions_are_the_best_seeds_of_all_tasks():
     assert set(CHAMPIONS.index) == set(RECIPES) == set(tasks.names())
     assert results["train_length"].max() == 40
     assert results.loc[CHAMPIONS, "task"].tolist() == CHAMPIONS.index.tolist()
+    assert results.loc[CHAMPIONS, "seed"].tolist() == LISTED["seed"].tolist()
     assert scores[CHAMPIONS].tolist() == results.groupby("task")["score"].max()[CHAMPIONS.index].tolist()
 
 

@@ -27,6 +27,8 @@ class CellularOptions(ModelOptions):
     preload: bool = False
     """Whether the row starts with a cell for each input token, or empty."""
     state_noise: float = Field(default=0.2, ge=0, le=10)
+    rounding: float = Field(default=0.0, ge=0, le=1)
+    """In evaluation, states snap to multiples of this, so that what a cell holds cannot fade."""
 
 
 class CellularRNN(SequenceModel):
@@ -47,7 +49,7 @@ class CellularRNN(SequenceModel):
         if answers != "blanks":
             raise InputError(f"cellular_rnn answers in its cells, and cannot take answers={answers!r}")
         self.passes, self.settling_steps = options.passes, options.settling_steps
-        self.state_noise = options.state_noise
+        self.state_noise, self.rounding = options.state_noise, options.rounding
         size, hidden = options.cell_size, options.hidden_size
         self.first_state = (
             Linear(self.vocabulary_size, size, generator, bias=False, std=1) if options.preload else None
@@ -81,6 +83,7 @@ class CellularRNN(SequenceModel):
         for step, signal in enumerate(signals.unbind(), start=1):
             cells = min(row.shape[1] + 1, max(input_length, answers) + 2, answers + len(signals) - step)
             row = self._step(pad(torch.cat([edge, row], dim=1), (0, 0, 0, 2)), cells, signal)
+            row = shaken(row, self.state_noise) if self.training else _rounded(row, self.rounding)
             yield row
 
     def _step(self, padded: Tensor, cells: int, signal: Tensor) -> Tensor:
@@ -91,5 +94,9 @@ class CellularRNN(SequenceModel):
         value, gate = both.unflatten(1, (cells, -1)).chunk(2)
         # The first third of the left cell, the second of this one, and the last of the right one.
         copied = seen.unflatten(0, (9, -1))[::4].flatten(0, 1)
-        row = torch.lerp(value.tanh(), copied.to(value.dtype), gate.sigmoid())
-        return shaken(row, self.state_noise * self.training)
+        return torch.lerp(value.tanh(), copied.to(value.dtype), gate.sigmoid())
+
+
+def _rounded(state: Tensor, spacing: float) -> Tensor:
+    """The gradient passes as if nothing were rounded. It would be zero otherwise."""
+    return (state.detach() / spacing).round() * spacing + (state - state.detach()) if spacing else state

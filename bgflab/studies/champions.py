@@ -43,7 +43,7 @@ def _cellular(steps: int, longest: int, first: int = 3, **settings: object) -> G
 
 
 _ARITHMETIC: Grid = {"passes": 1, "hidden_size": 96, "cell_size": 30, "lr": 0.015, "weight_decay": 0.1}
-# Chosen on seed 100, by accuracy and loss at length 70.
+# Chosen on other seeds, mostly 100, by accuracy and loss at length 70.
 RECIPES = {
     "reverse_string": _cellular(1_000, 20, passes=1),
     "stack_manipulation": _cellular(1_000, 20, passes=1, state_noise=0.3),
@@ -59,10 +59,12 @@ RECIPES = {
     "binary_addition": _cellular(4_000, 40, passes=1, preload=True),
     "odds_first": _cellular(4_000, 30, first=8, state_noise=0.3),
     "binary_multiplication": {
-        **_cellular(16_000, 36, **_ARITHMETIC, settling_steps=6, state_noise=0.1),
+        **_cellular(16_000, 36, **_ARITHMETIC, settling_steps=6, state_noise=0.1, rounding=0.25),
         # The rule is found on short factors, where steps are cheap.
         "train_length": partial(growing, first=7, last=36, steps=16_000, power=3, until=0.85),
         "min_length": 3,
+        # Seeds 30 to 39 helped to choose this recipe, so they are not fresh for it.
+        "seed": range(40, 45),
     },
     "compute_sqrt": _cellular(6_000, 24, 7, **_ARITHMETIC, settling_steps=4, state_noise=0.05),
 }
