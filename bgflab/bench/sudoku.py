@@ -30,8 +30,10 @@ def sudoku_steps(device: torch.device, seconds: float) -> pd.DataFrame:
         step, _ = times[-1]
         floor = 3 * _multiplications(trainer.stack.model.options) * spec.protocol.batch_size / rate
         share = max(examples / training for training, examples in times)
-        rows.append((size, 1e3 * step, 1e3 * floor, step / floor, share))
-    return pd.DataFrame(rows, columns=["size", "bgflab", "floor", "over floor", "examples"])
+        trainer.stack.may_round = True
+        rounded, _ = _times(trainer, len(SKILLS) - 1, device, seconds / 3)
+        rows.append((size, 1e3 * step, 1e3 * floor, step / floor, 1e3 * rounded, share))
+    return pd.DataFrame(rows, columns=["size", "bgflab", "floor", "over floor", "in bf16", "examples"])
 
 
 def _multiplications(options: SudokuOptions) -> int:

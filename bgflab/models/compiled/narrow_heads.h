@@ -78,7 +78,16 @@ struct NarrowMixer {
     Vector largest = Vector{} - INFINITY, total = {};
     for (int64_t k = 0; k < keys; k++)
       largest = at_least(weights[k] = query.dot(key[k]) + slope * distance[k], largest);
-    for (int64_t k = 0; k < keys; k++) total += weights[k] = exp(weights[k] - largest);
+    int64_t k = 0;
+    if constexpr (HEADS < LANES) {  // Scores are repeated, so two keys can share one exponential.
+      const auto is_first = (__builtin_convertvector(lanes, Bits) & HEADS) == 0;
+      for (; k + 2 <= keys; k += 2) {
+        const Vector both = exp((is_first ? weights[k] : weights[k + 1]) - largest), other = swapped<HEADS>(both);
+        total += weights[k] = is_first ? both : other;
+        total += weights[k + 1] = is_first ? other : both;
+      }
+    }
+    for (; k < keys; k++) total += weights[k] = exp(weights[k] - largest);
     return 1.0f / total;
   }
 
