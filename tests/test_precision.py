@@ -113,5 +113,15 @@ def test_precision_is_recorded_in_any_spelling():
     assert len(set(ids)) == 1
     assert set(plain) == {run_id(describe(task="PC"))} != set(ids)
     assert bgflab.train("PC", precision="bf16", **QUICK, **ON_CPU).settings["precision"] == "bf16"
-    with pytest.raises(ValueError, match=r"precision.*'float32' or 'bf16'"):
-        describe(task="PC", precision="fp16")
+    with pytest.raises(ValueError, match=r"precision.*'float32' or 'bf16'.*bf16-mixed"):
+        describe(task="PC", precision="bf16-mixed")
+
+
+def test_a_model_with_a_precision_of_its_own_keeps_it():
+    def own(input_size, output_size, precision=1):
+        return own_parts.GRU(input_size, output_size)
+
+    spec = describe(task="PC", model=own, precision=5)
+    assert (spec.model_settings["precision"], spec.protocol.precision) == (5, "float32")
+    with pytest.raises(ValueError, match="precision and model_precision both"):
+        describe(task="PC", model=own, model_precision=5, precision="bf16")

@@ -33,7 +33,12 @@ def option_name(part: Component, role: str, key: str) -> str | None:
 
 
 def variants(part: Component, role: str, axes: Axes) -> list[Options]:
-    own = {name: values for key, values in axes.items() if (name := option_name(part, role, key))}
+    own: dict[str, Sequence[Any]] = {}
+    for key, values in axes.items():
+        if (name := option_name(part, role, key)) in own:
+            raise InputError(f"{name} and {role}_{name} both set the {name} of {part.name}; give only one")
+        if name:
+            own[name] = values
     return combinations(part.options, part.name, own)
 
 

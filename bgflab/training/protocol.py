@@ -12,6 +12,7 @@ from bgflab.training.metrics import Metrics
 from bgflab.training.per_step import PerStep
 
 _LONGEST = 10**5
+_PRECISIONS = {"float32": "float32", "fp32": "float32", "bf16": "bf16", "bfloat16": "bf16"}
 _DECAYS = {"cosine": lambda done: (1 + math.cos(math.pi * done)) / 2, "linear": lambda done: 1 - done}
 
 
@@ -48,7 +49,7 @@ class Protocol(Options):
     @classmethod
     def _take_any_spelling(cls, value: Any) -> Any:
         name = fold(str(value).removeprefix("torch."))
-        return {"bfloat16": "bf16", "fp32": "float32"}.get(name, name)
+        return _PRECISIONS.get(name, value)
 
     @model_validator(mode="before")
     @classmethod

@@ -74,7 +74,10 @@ class RunSpec:
             require_alignable(self.task, (*protocol.lengths, protocol.test_length))
         for name in protocol.metrics.names if protocol.metrics else ():
             if name in (*CURVES, *SUMMARY, *self.settings, "run_id"):
-                raise InputError(f"a metric cannot be called {name}, which is a column already")
+                raise InputError(
+                    f"a metric cannot be called {name}, which is a column already; "
+                    f'write {{"my_{name}": function}}'
+                )
         if isinstance(options := self.model_options, PositionOptions) and options.position_range:
             longest = max(protocol.train_length, protocol.test_length)
             require_positions(

@@ -43,6 +43,7 @@ struct MemoryRNN : RNN {
 
   void decide(Step s) {
     take_in(s);
+    s.after(read).clear();  // Its padding may be wider than a cell's.
     Matrix logits = s.after(shares);
     action.write(logits, s.after(hidden));
     for (int64_t row = 0; row < s.rows; row++) softmax(logits[row], ACTIONS);
