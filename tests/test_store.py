@@ -41,6 +41,7 @@ def test_every_setting_changes_the_id(part):
         "answers": "autoregressive",
         "metrics": "exact_match",
         "betas": (0.9, 0.5),
+        "precision": "bf16",
     }
     for change in (*special.items(), ("train_length", lambda step: 40 - (step == 7))):
         ids.append(run_id(describe(**settings | dict([change]))))

@@ -54,6 +54,7 @@ def test_defaults_are_the_papers():
         "accumulate": 1,
         "answers": "blanks",
         "metrics": None,
+        "precision": "float32",
         "weight_decay": 0,
         "balance": 0.2,
         "window": 100,

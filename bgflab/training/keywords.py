@@ -35,7 +35,9 @@ def option_name(part: Component, role: str, key: str) -> str | None:
 def variants(part: Component, role: str, axes: Axes) -> list[Options]:
     own: dict[str, Sequence[Any]] = {}
     for key, values in axes.items():
-        if (name := option_name(part, role, key)) in own:
+        name = option_name(part, role, key)
+        # The plain name was probably meant for the loop, which would never see it.
+        if name in own and name in YIELDING and name != "answers":
             raise InputError(f"{name} and {role}_{name} both set the {name} of {part.name}; give only one")
         if name:
             own[name] = values
