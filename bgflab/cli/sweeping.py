@@ -20,14 +20,14 @@ _STATES = ("done", "running", "failed", "missing")
 
 def stages_of(study: str, scale: str | None, store: Path, *filters: list[str] | None) -> Iterator[Experiment]:
     """Those that the filters leave any runs of. Each is chosen only when it is asked for."""
-    tasks, models, optimizers, seeds = map(listed, filters)
+    tasks, models, optimizers, seeds, parts = map(listed, filters)
     for seed in seeds:
         if not seed.isdecimal():
             raise InputError(f"seed must be a whole number, got {seed!r}")
     misses, is_found = [], False
     for stage in studies.find(study).stages(scale, store):
         try:
-            chosen = filtered(stage, tasks, models, optimizers, [int(seed) for seed in seeds])
+            chosen = filtered(stage, tasks, models, optimizers, [int(seed) for seed in seeds], parts)
         except NoSuchRuns as miss:
             misses.append(miss)
         else:

@@ -17,6 +17,7 @@ Tasks = Annotated[list[str] | None, typer.Option("--task", help="Only these task
 Models = Annotated[list[str] | None, typer.Option("--model", help="Only these models.")]
 Optimizers = Annotated[list[str] | None, typer.Option("--optimizer", help="Only these optimizers.")]
 Seeds = Annotated[list[str] | None, typer.Option("--seed", help="Only these seeds.")]
+Parts = Annotated[list[str] | None, typer.Option("--part", help="Only these parts of a study.")]
 Workers = Annotated[int | None, typer.Option(help="Local processes; by default one per core or GPU.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Count the runs and estimate the time.")]
 
@@ -30,6 +31,7 @@ def sweep(
     model: Models = None,
     optimizer: Optimizers = None,
     seed: Seeds = None,
+    part: Parts = None,
     dry_run: DryRun = False,
     shard: Annotated[str, typer.Option(metavar="I/N", help="Do only part I of N, counted from 1.")] = "1/1",
     scheduler: Annotated[
@@ -59,7 +61,7 @@ def sweep(
         raise InputError(f"checkpoint-every must be 0 or more seconds, got {checkpoint_every}")
     whole_number("stack-size", 1 if stack_size is None else stack_size)
     cluster, share = None if dry_run else scheduler, (int(parts[1]), int(parts[2]))
-    for experiment in stages_of(study, scale, store, task, model, optimizer, seed):
+    for experiment in stages_of(study, scale, store, task, model, optimizer, seed, part):
         with Placement.checked(experiment.specs, device, workers, cluster, cuda_graphs) as placement:
             known = replace(experiment, specs=recognised(experiment.specs, [Store(store)], placement))
             plan = Plan(known, Store(store), placement.device.type, stack_size, share)
@@ -90,6 +92,7 @@ def status(
     model: Models = None,
     optimizer: Optimizers = None,
     seed: Seeds = None,
+    part: Parts = None,
 ) -> None:
     """Count a study's runs that are done, running, failed and missing."""
     from bgflab.cli.sweeping import report_failures, stages_of, state_of
@@ -105,7 +108,7 @@ def status(
     misses = []
     for name in [study] if study else STUDIES.names():
         try:
-            experiments += stages_of(name, scale, store, task, model, optimizer, seed)
+            experiments += stages_of(name, scale, store, task, model, optimizer, seed, part)
         except NoSuchRuns as miss:
             misses.append(miss)
     if not experiments:

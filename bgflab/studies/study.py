@@ -111,14 +111,18 @@ def filtered(
     models: Sequence[str] = (),
     optimizers: Sequence[str] = (),
     seeds: Sequence[int] = (),
+    parts: Sequence[str] = (),
 ) -> Experiment:
     """Only the runs with these values. An empty filter keeps all, and a value that no run has is an error."""
-    specs = [(spec, spec.settings) for spec in experiment.specs]
+    if parts and not experiment.parts:
+        raise NoSuchRuns(f"{experiment.study} has no parts")
+    specs = [(spec, spec.settings | {"part": experiment.parts.get(spec)}) for spec in experiment.specs]
     unregistered = [name for each in OTHER_FAMILIES for name in (each.task_name, each.model_name)]
     filters: list[tuple[str, Sequence[Any], Any]] = [
         ("task", tasks, lambda name: get_task(name).name),
         ("model", models, MODELS.canonical),
         ("optimizer", optimizers, METHODS.canonical),
+        ("part", parts, str),
         ("seed", seeds, int),
     ]
     for key, values, canonical in filters:
