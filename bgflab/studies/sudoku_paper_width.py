@@ -24,6 +24,7 @@ _SHORTER = {"lr": 3e-4, "schedule": "linear", "warmup": 50, "batch_size": 32, "p
 _SMALL_BOARD = {"board_size": 4, "position_labels": 32, "test_examples": 400}
 _PHASES = {"full_house_steps": 2_500, "can_contain_steps": 5_000, "hidden_single_steps": 500}
 _LAPTOP = replace(PAPER, settings=READINGS | _SHORTER | _SMALL_BOARD | _PHASES)
+_SMOKE = replace(SMOKE, settings={**SMOKE.settings, **READINGS})
 _SIX_BY_SIX = {"board_size": 6, "position_labels": 42, "eval_every": 1_000} | {
     name: 4 * steps for name, steps in _PHASES.items()
 }
@@ -59,7 +60,7 @@ def _scale(sizes: Sizes, winner_seeds: int, seeds: int, large_board: Grid, more_
 STUDY = Study(
     "sudoku_paper_width",
     {
-        "smoke": _scale(SMOKE, 1, 1, {"board_size": 6}, {"position_labels": 36}),
+        "smoke": _scale(_SMOKE, 1, 1, {"board_size": 6}, {"position_labels": 36}),
         "laptop": _scale(_LAPTOP, 10, 3, _SIX_BY_SIX, _MORE_LABELS),
     },
 )

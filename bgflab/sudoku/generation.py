@@ -16,8 +16,9 @@ def generate(
     inputs: Tensor,
     labels: Tensor,
     best_words: Callable[[Tensor, Tensor], Tensor] | None = None,
+    given: int = 0,
 ) -> Tensor:
-    """The greedy answers (B, answer places). They do not depend on the answers that `inputs` hold.
+    """The greedy answers (B, answer places). Of those that `inputs` hold, only the first `given` count.
 
     All places are rewritten together until none changes. The k-th is final after k passes, so this ends
     where word-by-word decoding does, but in one pass for a text that the model agrees with.
@@ -27,6 +28,7 @@ def generate(
     for unsettled in torch.arange(len(inputs), device=inputs.device).split(AT_ONCE):
         for _ in places:
             answers = (best_words or model.best_words)(written[unsettled], labels[unsettled])
+            answers[:, :given] = inputs[unsettled[:, None], places[:given]]
             has_changed = (answers != written[unsettled[:, None], places]).any(dim=1)
             written[unsettled[:, None], places] = answers
             if not len(unsettled := unsettled[has_changed]):

@@ -222,8 +222,11 @@ def sample(
     return [Question(size, skill, tuple(tokens)) for tokens in drawn.tolist()]
 
 
-def ask(model: torch.nn.Module, question: Question, *, seed: int = 0) -> Reply:
-    """The model writes its most likely word each time. `seed` decides the text's random position labels."""
+def ask(model: torch.nn.Module, question: Question, *, seed: int = 0, give_first_word: bool = False) -> Reply:
+    """The model writes its most likely word each time. `seed` decides the text's random position labels.
+
+    `give_first_word` adds `is_filled` or `can_contain` to the prompt. Can Contain's has it anyway.
+    """
     if not isinstance(model, SudokuTransformer):
         raise InputError(f"model must be a Sudoku model, such as run.model; got a {type(model).__name__}")
     if not isinstance(question, Question):
@@ -239,5 +242,6 @@ def ask(model: torch.nn.Module, question: Question, *, seed: int = 0) -> Reply:
         inputs, torch.Generator().manual_seed(whole_number("seed", seed, minimum=0) % 2**64)
     )
     words = np.array(question._words)
-    words[model.answer_places(inputs)] = generate(model, inputs, labels)[0].cpu().numpy()
+    given = int(bool(give_first_word) and question.skill != CAN_CONTAIN)
+    words[model.answer_places(inputs)] = generate(model, inputs, labels, given=given)[0].cpu().numpy()
     return Reply(question, tuple(words.tolist()))

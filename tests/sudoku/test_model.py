@@ -157,3 +157,8 @@ def test_generation_is_word_by_word_decoding_whatever_answers_it_is_handed(skill
         written[:, place] = model(written, labels)[:, number].argmax(dim=1)
     assert torch.equal(generate(model, inputs, labels), written[:, places])
     assert torch.equal(generate(model, blanked, labels), written[:, places])
+
+    for number, place in enumerate(places[1:], start=1):
+        blanked[:, place] = model(blanked, labels)[:, number].argmax(dim=1)
+    inputs[:, places[0]] = 0
+    assert torch.equal(generate(model, inputs, labels, given=1), blanked[:, places])

@@ -114,6 +114,18 @@ def test_a_reply_marks_its_wrong_lines_and_repeats():
         sudoku.ask(model, sudoku.sample())
 
 
+@pytest.mark.parametrize("skill", ["full_house", "can_contain", "hidden_single"])
+def test_only_a_first_word_that_names_the_skill_is_given(skill):
+    model = describe(task="sudoku", board_size=4).build_model()
+    (question,) = sudoku.sample(skill, board_size=4)
+    alone, helped = (sudoku.ask(model, question, give_first_word=each) for each in (False, True))
+    if skill == "can_contain":
+        assert helped == alone
+    else:
+        assert helped.text.splitlines()[3] == question.text.splitlines()[3] != alone.text.splitlines()[3]
+        assert helped.text.splitlines()[4] != question.text.splitlines()[4]
+
+
 def test_a_board_gives_every_hidden_single_question_that_it_allows():
     asked = sudoku.questions_about("1234 3412 2143 43..")
     assert {(each.cell, each.digit) for each in asked} == {((4, 3), 2), ((4, 4), 1)}
