@@ -20,8 +20,8 @@ def new_state(weights: Tensor) -> State:
     return {"anchor": anchor, "path": torch.zeros_like(anchor), "importance": torch.zeros_like(anchor)}
 
 
-def penalty_gradient(state: State, weights: Tensor, strength: float) -> Tensor:
-    return (weights - state["anchor"]).mul_(state["importance"]).mul_(2 * strength)
+def penalty_gradient(state: State, weights: Tensor, strength: float, out: Tensor | None = None) -> Tensor:
+    return torch.sub(weights, state["anchor"], out=out).mul_(state["importance"]).mul_(2 * strength)
 
 
 def follow_path(state: State, task_gradient: Tensor, change: Tensor) -> None:

@@ -29,7 +29,8 @@ class SudokuStack(Stack):
         self.uses_graphs = cuda_graphs
         self._graphed = Graphed(self._pass, [self.gradients]) if cuda_graphs else None
         self._synapses = _synaptic.new_state(self.weights) if protocol.synaptic_strength else None
-        self._task_gradients = torch.zeros_like(self.gradients)
+        # Reused, since fresh memory of this size costs more than the arithmetic on it.
+        self._task_gradients, self._penalty, self._before = (torch.empty_like(self.weights) for _ in range(3))
         self.steps_before = 0
         """Those of earlier phases, so that each phase gets new position labels."""
 
@@ -47,7 +48,9 @@ class SudokuStack(Stack):
         if self._synapses:
             self._task_gradients += self.gradients
             strength = self._protocol.synaptic_strength
-            self.gradients += _synaptic.penalty_gradient(self._synapses, self.weights, strength)
+            self.gradients += _synaptic.penalty_gradient(
+                self._synapses, self.weights, strength, self._penalty
+            )
         return scores.float()
 
     @torch.enable_grad()
@@ -69,11 +72,13 @@ class SudokuStack(Stack):
         if not self._synapses:
             yield
             return
-        before, passes = self.weights.clone(), self.gradient_evaluations
+        passes = self.gradient_evaluations
+        self._before.copy_(self.weights)
         self._task_gradients.zero_()
         yield
         self._task_gradients /= self.gradient_evaluations - passes
-        _synaptic.follow_path(self._synapses, self._task_gradients, self.weights - before)
+        change = torch.sub(self.weights, self._before, out=self._before)
+        _synaptic.follow_path(self._synapses, self._task_gradients, change)
 
     def end_phase(self) -> None:
         if self._synapses:
