@@ -68,11 +68,12 @@ def test_the_reversers_fit_and_fade():
 
 
 @pytest.mark.slow
-def test_the_penalty_protects_and_the_stored_model_fails_on_new_digits():
+def test_the_penalty_protects_and_only_the_wide_model_knows_new_digits():
     notebook = live("07")
     errors = {c: (fit - notebook.wave)[notebook.left].square().mean() for c, fit in notebook.fits.items()}
     assert errors[30] < errors[0]
-    assert notebook.shares.loc["box", 1] > 0.8 > notebook.shares.loc["box", 3]
+    assert notebook.shares["small"].loc["box", 1] > 0.8 > notebook.shares["small"].loc["box", 3]
+    assert notebook.shares["wide"][[3, 4]].mean(axis=None) > 0.9
 
 
 @pytest.mark.slow
@@ -141,6 +142,7 @@ FOLLOWED = {
     "07": [
         [{BOARD: "1234\n3412\n....\n...."}, {BOARD: "....\n" * 4}, {BOARD: "1234\n3412\n2143\n4321"}],
         [{"[sudoku.ask(model, question)": "[sudoku.ask(model, question, {0})"}],
+        [{"[sudoku.ask(model, question)": "[sudoku.ask({0}, question, {1})"}],
         [RUN],
         [RUN],
     ],

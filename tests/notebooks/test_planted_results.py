@@ -5,9 +5,10 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import PAPER, edited, planted
+from helpers import PAPER, ROOT, edited, planted
 from player import findings, outcomes, play
 
+from bgflab import runs, studies
 from bgflab.sudoku.exams import SCORES
 
 TEST = ("final_test_accuracy", "best_test_accuracy")
@@ -177,10 +178,20 @@ def test_sudokus_effects_are_told_apart(smoke_store, tmp_path):
         record["summary"]["final_train_accuracy"] = 1.0
 
     notebook = play("07", edited(smoke_store, tmp_path, change, sudoku=True))
-    ours = [row["effect"].split(" (")[0] for row in notebook.verdicts.rows]
+    ours = [row["effect"].split(" (")[0] for row in notebook.verdicts.rows if "4×4" not in row["claim"]]
     assert ours == ["60", "-2", "10", "5", "40", "15", "2", "1 of 1 seeds", "3", "3"]
-    theirs = notebook.their_table("digits_and_rows").loc["wide, digits, board, SI"]
-    assert theirs.tolist()[1:] == ["100.0", "98.7", "95.7", "10 of 10", "104"]
+    theirs = notebook.their_table(notebook.paper.query("held_out == 'digits_and_rows'"))
+    assert theirs.loc["wide, digits, board, SI"].tolist()[1:] == ["100.0", "98.7", "95.7", "10 of 10", "104"]
+
+
+def test_the_wide_winners_verdicts_count_each_reading_of_the_first_word(smoke_store):
+    store = ROOT / "data" / "results"
+    table = studies.load("sudoku_paper_width", store=store, partial=True)
+    table = table.query("part == 'winner' and held_out == 'digits_and_rows'")
+    ends = runs.load_history(store, table["run_id"]).query("step > 7_900").groupby("run_id").mean()
+    counts = (ends[["test_accuracy", "test_prompted_accuracy"]] >= 0.9).sum()
+    rows = [row for row in play("07", smoke_store).verdicts.rows if "4×4" in row["claim"]]
+    assert [row["effect"].split(" (")[0] for row in rows] == [f"{each} of 10 seeds" for each in counts]
 
 
 @pytest.mark.parametrize(("diverged", "expected"), [(False, [0.95, 1, 0.6]), (True, [0.95, 1, 0])])
