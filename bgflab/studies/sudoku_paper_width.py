@@ -16,6 +16,7 @@ from bgflab.studies.sudoku_oodg import (
     Variant,
 )
 
+_PADDED = {"short_labels": "padded", "synaptic_damping": 1e-3, "seed": range(12, 22)}
 # Each undoes one of the `READINGS`.
 _CAUSES: list[Grid] = [{"synaptic_damping": 1e-3}, {"short_labels": "first"}]
 
@@ -49,6 +50,7 @@ def _scale(sizes: Sizes, winner_seeds: int, seeds: int, large_board: Grid, more_
     ]
     parts: dict[str, list[Grid]] = {
         "winner": [grid(WINNER, SPLITS, winner_seeds)],
+        "padded": [{**grid(WINNER, SPLITS), **_PADDED}],
         "causes": [{**grid(WINNER, [HARDEST]), **undone} for undone in _CAUSES],
         "more_labels": [{**grid(WINNER, SPLITS), **more_labels}],
         "variants": [grid(BASELINE, ["nothing", EASIEST]), *(grid(variant, SPLITS) for variant in others)],

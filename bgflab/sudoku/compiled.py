@@ -31,13 +31,18 @@ class CompiledSudoku:
 
     @torch.enable_grad()
     def gradients(
-        self, inputs: Tensor, labels: Tensor, leaves: Sequence[Tensor], may_round: bool = False
+        self,
+        inputs: Tensor,
+        labels: Tensor,
+        leaves: Sequence[Tensor],
+        may_round: bool = False,
+        padding: Tensor | None = None,
     ) -> tuple[Tensor, Sequence[Tensor]]:
         """The loss and accuracy (2, 1) for the answers that `inputs` hold, and the loss's gradients."""
         weights = self._weights()
         table, *board = (torch.empty_like(each) for each in (weights[0], *weights[1 + len(self._dense) :]))
         gradients = [table, *self._dense_gradients, *board]
-        scores = self._run(inputs, labels, weights, gradients, may_round)[0]
+        scores = self._run(inputs, labels, weights, gradients, may_round, padding)[0]
         return scores, torch.autograd.grad(weights, leaves, gradients)
 
     def _weights(self) -> list[Tensor]:
@@ -53,14 +58,15 @@ class CompiledSudoku:
         weights: list[Tensor],
         gradients: list[Tensor] | None,
         may_round: bool = False,
+        padding: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         model, options = self._model, self._model.options
         places, cells, vocabulary = model.answer_places(inputs), options.board_size**2, weights[0].shape[1]
         first_label = vocabulary - options.position_labels
-        text = inputs[:, cells:]
-        tokens = torch.cat([model.cell_rows(inputs), text[:, : places[-1]] + first_label - len(WORDS)], dim=1)
+        words = model.words_read(inputs, padding) + first_label - len(WORDS)
+        tokens = torch.cat([model.cell_rows(inputs), words], dim=1)
         cues = torch.cat([labels.new_full((len(inputs), cells), _NO_LABEL), labels + first_label], dim=1)
-        targets = text[:, places.start : places.stop : places.step].contiguous()
+        targets = inputs[:, cells:][:, places.start : places.stop : places.step].contiguous()
         mask, guesses = torch.ones_like(targets, dtype=torch.bool), torch.empty_like(targets)
         scores = torch.empty(2, 1, dtype=torch.float64)
         tensors = {"tokens": tokens, "cues": cues, "targets": targets, "mask": mask, "guesses": guesses}

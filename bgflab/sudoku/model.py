@@ -15,6 +15,8 @@ from bgflab.sudoku.language import (
     HIDDEN_SINGLE,
     PROMPT_SHORTER_BY,
     SHORTER_BY,
+    SKILLS,
+    TOKENS,
     WORDS,
     answer_places,
     text_length,
@@ -23,6 +25,7 @@ from bgflab.tasks import Task
 
 _CELL_PARTS = 3
 """Row, column and digit."""
+_PADDING = [token for word, token in TOKENS.items() if word not in ("blank", *SKILLS)]
 
 
 class SudokuOptions(Options):
@@ -37,9 +40,9 @@ class SudokuOptions(Options):
     share_layers: bool = False
     share_digits: bool = False
     separate_board: bool = False
-    short_labels: Literal["first", "last", "aligned"] = "first"
-    """Which of a long text's position labels Can Contain's short one takes: as if padded on the right, on
-    the left, or after `<sos>`. That puts its words where Hidden Single has them."""
+    short_labels: Literal["first", "last", "aligned", "padded"] = "first"
+    """Which of a long text's position labels Can Contain's short one takes. With "aligned" its words stand
+    where Hidden Single has them. "padded" also has words in the places between, random ones in training."""
 
     @property
     def longest_text(self) -> int:
@@ -132,10 +135,10 @@ class SudokuTransformer(nn.Module):
         """
         return self.logits(inputs, self.draw_labels(inputs) if labels is None else self._checked(labels))
 
-    def logits(self, inputs: Tensor, labels: Tensor) -> Tensor:
+    def logits(self, inputs: Tensor, labels: Tensor, padding: Tensor | None = None) -> Tensor:
         """`forward` without the check of the labels, which has to wait for the device."""
         places, cells = self.answer_places(inputs), self.options.board_size**2
-        text = inputs[:, cells : cells + places[-1]]
+        text = self.words_read(inputs, padding)
         h = self.words(text) + self.positions(labels)
         board = nn.functional.embedding(self.cell_rows(inputs), self.cell_table())
         # Cells see all cells. Text sees them too, and itself up to its own place.
@@ -145,6 +148,7 @@ class SudokuTransformer(nn.Module):
             memory, visible, first = (self.board_key(board), self.board_value(board)), visible[cells:], 0
         else:
             memory, h, first = None, torch.cat([board, h], dim=1), cells
+        first += self._padding_length(inputs)
 
         for depth in range(self.options.num_layers):
             is_last = depth == self.options.num_layers - 1
@@ -167,15 +171,32 @@ class SudokuTransformer(nn.Module):
             )
         return answer_places(size, skills[inputs.shape[1]])
 
+    def words_read(self, inputs: Tensor, padding: Tensor | None = None) -> Tensor:
+        """The text before its last answer, with any padding after `<sos>`. By default that is all `<eos>`."""
+        text = inputs[:, self.options.board_size**2 :][:, : self.answer_places(inputs)[-1]]
+        if padding is None:
+            padding = text.new_full((len(text), self._padding_length(inputs)), TOKENS["<eos>"])
+        return torch.cat([text[:, :1], padding, text[:, 1:]], dim=1)
+
+    def draw_padding(self, inputs: Tensor, generator: torch.Generator) -> Tensor:
+        """Random words, so that Can Contain learns to find its digit behind a longer prompt."""
+        shape = (len(inputs), self._padding_length(inputs))
+        words = torch.tensor(_PADDING)[torch.randint(len(_PADDING), shape, generator=generator)]
+        return words.to(inputs.device, non_blocking=inputs.is_cuda)
+
+    def _padding_length(self, inputs: Tensor) -> int:
+        is_short = self.answer_places(inputs)[-1] < self.options.longest_text
+        return PROMPT_SHORTER_BY if is_short and self.options.short_labels == "padded" else 0
+
     def draw_labels(self, inputs: Tensor, generator: torch.Generator | None = None) -> Tensor:
         """For each text, distinct random positions in rising order."""
         device = inputs.device if generator is None else generator.device
         draws = torch.rand(len(inputs), self.options.position_labels, generator=generator, device=device)
         labels = draws.argsort()[:, : self.options.longest_text].sort().values
-        count = self.answer_places(inputs)[-1]
+        count = self._padding_length(inputs) + self.answer_places(inputs)[-1]
         if count < self.options.longest_text:
             kind = self.options.short_labels
-            start = {"first": 0, "last": SHORTER_BY, "aligned": PROMPT_SHORTER_BY}[kind]
+            start = {"first": 0, "padded": 0, "last": SHORTER_BY, "aligned": PROMPT_SHORTER_BY}[kind]
             of_sos = labels[:, :1] if kind == "aligned" else labels[:, start : start + 1]
             labels = torch.cat([of_sos, labels[:, start + 1 : start + count]], dim=1)
         return labels.to(inputs.device, non_blocking=inputs.is_cuda)

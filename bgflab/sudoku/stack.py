@@ -37,12 +37,14 @@ class SudokuStack(Stack):
     def _backward(self, batch: Batch, step: int, repeat: int) -> Tensor:
         (inputs,) = batch.inputs
         source = generator(self.seeds[0], Stream.DROPOUT, self.steps_before + step, repeat)
-        labels = self.model.draw_labels(inputs, source)
+        labels, padding = self.model.draw_labels(inputs, source), self.model.draw_padding(inputs, source)
         if self._compiled:
-            scores, gradients = self._compiled.gradients(inputs, labels, self._leaves, self.may_round)
+            scores, gradients = self._compiled.gradients(
+                inputs, labels, self._leaves, self.may_round, padding
+            )
             torch._foreach_copy_(self._gradient_views, [each[None] for each in gradients])
         else:
-            scores = (self._graphed or self._pass)(*batch, labels)
+            scores = (self._graphed or self._pass)(*batch, labels, padding)
         if self._protocol.text_loss == "sum":
             self.gradients *= batch.targets.shape[2]
         if self._synapses:
@@ -54,9 +56,9 @@ class SudokuStack(Stack):
         return scores.float()
 
     @torch.enable_grad()
-    def _pass(self, inputs: Tensor, targets: Tensor, mask: Tensor, labels: Tensor) -> Tensor:
+    def _pass(self, inputs: Tensor, targets: Tensor, mask: Tensor, labels: Tensor, padding: Tensor) -> Tensor:
         with self._rounding():
-            logits = self.model.logits(inputs[0], labels)[None]
+            logits = self.model.logits(inputs[0], labels, padding)[None]
         return self._store_gradients(logits, Batch(inputs, targets, mask), self._leaves)
 
     def score(self, batch: Batch) -> Tensor:

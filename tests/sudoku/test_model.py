@@ -31,8 +31,9 @@ def built(skill="hidden_single", size=4, examples=7, **options):
 
 @variants
 @skills
-def test_no_answer_sees_itself_or_a_later_word_and_each_sees_the_word_before(switches, skill):
-    model, (inputs, _, _), labels = built(skill, **switches)
+@pytest.mark.parametrize("short_labels", ["first", "padded"])
+def test_no_answer_sees_itself_or_a_later_word_and_each_sees_the_word_before(switches, skill, short_labels):
+    model, (inputs, _, _), labels = built(skill, short_labels=short_labels, **switches)
     logits = model(inputs, labels)
     for number, place in enumerate(model.answer_places(inputs)):
         for start, should_change in ((16 + place, False), (16 + place - 1, True)):
@@ -104,6 +105,28 @@ def test_aligned_words_stand_where_hidden_single_has_them():
     assert torch.equal(words[is_fixed], there[is_fixed])
 
 
+@pytest.mark.parametrize("size", [4, 6])
+def test_padding_fills_the_places_of_hidden_singles_longer_prompt(size):
+    options = {"size": size, "position_labels": 5 * size + 10, "short_labels": "padded"}
+    (model, short, labels), (_, long, _) = built("can_contain", **options), built(**options)
+    words, there = model.words_read(short.inputs)[0], model.words_read(long.inputs)[0]
+    assert [WORDS[each] for each in words[:10]] == ["<sos>", *["<eos>"] * 8, "digit"]
+    assert torch.equal(there, long.inputs[0, size**2 : -1])
+    assert words[11] == there[11] == TOKENS["can_contain"]
+    assert (labels == torch.arange(len(words))).all()
+    padding = model.draw_padding(short.inputs, seeded())
+    assert torch.equal(model.words_read(short.inputs, padding)[:, 1:9], padding)
+    assert not torch.equal(model.logits(short.inputs, labels, padding), model(short.inputs, labels))
+
+
+def test_random_padding_names_no_skill_and_only_a_short_text_gets_it():
+    model, short, _ = built("can_contain", examples=100, short_labels="padded")
+    drawn = {WORDS[each] for each in model.draw_padding(short.inputs, seeded()).flatten()}
+    assert set(WORDS) - drawn == {"blank", "full_house", "can_contain", "hidden_single"}
+    assert model.draw_padding(built()[1].inputs, seeded()).shape == (7, 0)
+    assert built(short_labels="aligned")[0].draw_padding(short.inputs, seeded()).shape == (100, 0)
+
+
 def clear_of_kinks(model, inputs, labels):
     """The examples with no ReLU so near 0 that rounding decides its gradient."""
     nearest = []
@@ -115,16 +138,18 @@ def clear_of_kinks(model, inputs, labels):
 
 @variants
 @pytest.mark.parametrize(
-    ("skill", "size", "heads", "width"),
+    ("skill", "size", "heads", "width", "short_labels"),
     [
-        ("can_contain", 6, 6, 48),
-        ("hidden_single", 4, 4, 48),
-        ("full_house", 4, 6, 90),
-        ("hidden_single", 4, 2, 6),
+        ("can_contain", 6, 6, 48, "first"),
+        ("can_contain", 4, 6, 48, "padded"),
+        ("hidden_single", 4, 4, 48, "padded"),
+        ("full_house", 4, 6, 90, "first"),
+        ("hidden_single", 4, 2, 6, "first"),
     ],
 )
-def test_the_kernels_equal_the_readable_model(switches, skill, size, heads, width):
-    model, (inputs, targets, _), labels = built(skill, size, num_heads=heads, hidden_size=width, **switches)
+def test_the_kernels_equal_the_readable_model(switches, skill, size, heads, width, short_labels):
+    options = switches | {"num_heads": heads, "hidden_size": width, "short_labels": short_labels}
+    model, (inputs, targets, _), labels = built(skill, size, **options)
     with single_threaded():
         compiled = compiled_sudoku(model)
     if compiled is None:
@@ -147,8 +172,9 @@ def test_the_kernels_equal_the_readable_model(switches, skill, size, heads, widt
 
 
 @skills
-def test_generation_is_word_by_word_decoding_whatever_answers_it_is_handed(skill):
-    model, (inputs, _, _), labels = built(skill, examples=20)
+@pytest.mark.parametrize("short_labels", ["first", "padded"])
+def test_generation_is_word_by_word_decoding_whatever_answers_it_is_handed(skill, short_labels):
+    model, (inputs, _, _), labels = built(skill, examples=20, short_labels=short_labels)
     places = [16 + place for place in model.answer_places(inputs)]
     written = inputs.clone()
     written[:, places] = 0
