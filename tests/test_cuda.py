@@ -73,7 +73,14 @@ GRAPHED = [
     *(LENGTHS | tiny(model) | {"model": model, "window": 3} for model in models.names()),
     LENGTHS | tiny("rnn") | FILTERS | {"steps": 20, "schedule": "cosine", "warmup": 8, "weight_decay": 0.1},
     *(LENGTHS | tiny("rnn") | {"optimizer": name, "accumulate": 2} for name in ("sam", "lpf_sgd", "swad")),
-    SUDOKU | {"optimizer": "bgf", "window": 3, "separate_board": True, "share_digits": True},
+    SUDOKU
+    | {
+        "optimizer": "bgf",
+        "window": 3,
+        "separate_board": True,
+        "share_digits": True,
+        "short_labels": "padded",
+    },
     SUDOKU | {"held_out": ["few_digits", "digits_and_rows"]},
 ]
 

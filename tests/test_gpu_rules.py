@@ -93,7 +93,8 @@ def test_the_pretence_notices_each_kind_of_fault(pretence):
         {"task": "SM", "model": "transformer_rotary", "answers": "autoregressive", **tiny("transformer")},
         {"task": "SM", "model": own_parts.Tagger, "answers": "autoregressive"},
         {"task": own_parts.Sparse, "hidden_size": 8, "accumulate": 2},
-        SUDOKU | {"synaptic_strength": 1, "separate_board": True, "share_digits": True},
+        SUDOKU
+        | {"synaptic_strength": 1, "separate_board": True, "share_digits": True, "short_labels": "padded"},
     ],
     ids=lambda settings: " ".join(getattr(value, "__name__", str(value)) for value in settings.values()),
 )

@@ -59,11 +59,11 @@ def test_the_defaults_are_the_papers_schedule():
 
 
 @pytest.mark.parametrize("kernels", ["1", "0"])
-@pytest.mark.parametrize("text_loss", ["mean", "sum"])
-def test_it_equals_a_plain_loop_with_the_public_optimizers(kernels, text_loss, monkeypatch):
+@pytest.mark.parametrize(("text_loss", "short_labels"), [("mean", "first"), ("sum", "padded")])
+def test_it_equals_a_plain_loop_with_the_public_optimizers(kernels, text_loss, short_labels, monkeypatch):
     monkeypatch.setenv("BGFLAB_COMPILE", kernels)
     settings = TINY | {"optimizer": "bgf", "window": 2, "lr": 0.01, "lr_decay": 0.5, "synaptic_strength": 3}
-    spec = describe(**settings | {"text_loss": text_loss})
+    spec = describe(**settings | {"text_loss": text_loss, "short_labels": short_labels})
     trainer, model = CurriculumTrainer([spec], CPU), spec.build_model()
     synapses = {}
     for phase in range(3):
@@ -73,7 +73,10 @@ def test_it_equals_a_plain_loop_with_the_public_optimizers(kernels, text_loss, m
         for step in range(3 * phase, 3 * phase + 3):
             inputs, targets, _ = (part[0] for part in trainer.next_batch())
             optimizer.zero_grad()
-            logits = model(inputs, model.draw_labels(inputs, generator(0, Stream.DROPOUT, step, 0)))
+            source = generator(0, Stream.DROPOUT, step, 0)
+            logits = model.logits(
+                inputs, model.draw_labels(inputs, source), model.draw_padding(inputs, source)
+            )
             losses = torch.nn.functional.cross_entropy(logits.mT, targets, reduction="none")
             getattr(losses, text_loss)(dim=1).mean().backward()
             optimizer.step()
