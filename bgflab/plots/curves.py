@@ -9,7 +9,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from bgflab.plots.style import GUIDE, STYLE, WIDTH, draw_blind, palette
 from bgflab.tasks import Task
@@ -143,6 +143,8 @@ def accuracy_by_length(
     )
     shortest = table["length"].min()
     is_narrow = table["length"].max() < 15 * shortest
+    # In four columns, "1,000" and "10,000" would touch.
+    labels = EngFormatter(sep="") if columns == 4 else StrMethodFormatter("{x:,.0f}")
     for axes, trained in zip(
         grid.axes.flat, table.groupby("panel", sort=False)["train_length"].first(), strict=True
     ):
@@ -150,5 +152,5 @@ def accuracy_by_length(
         axes.set_xscale("log")
         axes.margins(x=0)
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if is_narrow else (1,), numticks=9))
-        axes.xaxis.set(major_formatter=StrMethodFormatter("{x:,.0f}"), minor_formatter=StrMethodFormatter(""))
+        axes.xaxis.set(major_formatter=labels, minor_formatter=StrMethodFormatter(""))
     return grid.set_xlabels("input length").figure
