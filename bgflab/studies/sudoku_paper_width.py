@@ -16,31 +16,28 @@ from bgflab.studies.sudoku_oodg import (
     Variant,
 )
 
-_PADDED = {"short_labels": "padded", "synaptic_damping": 1e-3, "seed": range(12, 22)}
-# Each undoes one of the `READINGS`.
-_CAUSES: list[Grid] = [{"synaptic_damping": 1e-3}, {"short_labels": "first"}]
-
 _SHORTER = {"lr": 3e-4, "schedule": "linear", "warmup": 50, "batch_size": 32, "precision": "bf16"}
 # Two labels to spare, so that a label nearly tells a word's place.
 _SMALL_BOARD = {"board_size": 4, "position_labels": 32, "test_examples": 400}
 _PHASES = {"full_house_steps": 2_500, "can_contain_steps": 5_000, "hidden_single_steps": 500}
-_LAPTOP = replace(PAPER, settings=READINGS | _SHORTER | _SMALL_BOARD | _PHASES)
-_SMOKE = replace(SMOKE, settings={**SMOKE.settings, **READINGS})
+_PADDED = READINGS | {"short_labels": "padded", "synaptic_damping": 1e-3}
+_LAPTOP = replace(PAPER, settings=_PADDED | _SHORTER | _SMALL_BOARD | _PHASES)
+_SMOKE = replace(SMOKE, settings={**SMOKE.settings, **_PADDED})
 _SIX_BY_SIX = {"board_size": 6, "position_labels": 42, "eval_every": 1_000} | {
     name: 4 * steps for name, steps in _PHASES.items()
 }
-_MORE_LABELS = {"position_labels": 36, "full_house_steps": 4_000, "can_contain_steps": 10_000} | {
-    "precision": "float32",
-    "eval_every": 500,
-    "seed": [0, 1],
-}
-# Seeds 0 and 1 had a part in choosing the settings.
-_FIRST_SEED = 2
+# Each undoes one of the `READINGS`.
+_CAUSES: list[Grid] = [{"synaptic_damping": 1e-3}, {"short_labels": "first"}]
+# Each set of seeds had no part in choosing its own settings.
+_FIRST_SEED, _FIRST_UNPADDED_SEED = 12, 2
 
 
-def _scale(sizes: Sizes, winner_seeds: int, seeds: int, large_board: Grid, more_labels: Grid) -> Scale:
-    def grid(variant: Variant, held_out: list[str], count: int = seeds) -> Grid:
-        return {**sizes.grid(variant, held_out, count), "seed": range(_FIRST_SEED, _FIRST_SEED + count)}
+def _scale(sizes: Sizes, winner_seeds: int, seeds: int, large_board: Grid) -> Scale:
+    def grid(variant: Variant, held_out: list[str], count: int = seeds, first: int = _FIRST_SEED) -> Grid:
+        return {**sizes.grid(variant, held_out, count), "seed": range(first, first + count)}
+
+    def unpadded(held_out: list[str], count: int) -> Grid:
+        return {**grid(WINNER, held_out, count, _FIRST_UNPADDED_SEED), **READINGS}
 
     others = [
         WINNER._replace(synaptic=False),
@@ -50,9 +47,8 @@ def _scale(sizes: Sizes, winner_seeds: int, seeds: int, large_board: Grid, more_
     ]
     parts: dict[str, list[Grid]] = {
         "winner": [grid(WINNER, SPLITS, winner_seeds)],
-        "padded": [{**grid(WINNER, SPLITS), **_PADDED}],
-        "causes": [{**grid(WINNER, [HARDEST]), **undone} for undone in _CAUSES],
-        "more_labels": [{**grid(WINNER, SPLITS), **more_labels}],
+        "unpadded": [unpadded(SPLITS, winner_seeds)],
+        "causes": [{**unpadded([HARDEST], seeds), **undone} for undone in _CAUSES],
         "variants": [grid(BASELINE, ["nothing", EASIEST]), *(grid(variant, SPLITS) for variant in others)],
         "6x6": [{**grid(WINNER, [HARDEST], 1), **large_board}],
     }
@@ -62,7 +58,7 @@ def _scale(sizes: Sizes, winner_seeds: int, seeds: int, large_board: Grid, more_
 STUDY = Study(
     "sudoku_paper_width",
     {
-        "smoke": _scale(_SMOKE, 1, 1, {"board_size": 6}, {"position_labels": 36}),
-        "laptop": _scale(_LAPTOP, 10, 3, _SIX_BY_SIX, _MORE_LABELS),
+        "smoke": _scale(_SMOKE, 1, 1, {"board_size": 6}),
+        "laptop": _scale(_LAPTOP, 10, 3, _SIX_BY_SIX),
     },
 )
