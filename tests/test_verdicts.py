@@ -153,6 +153,13 @@ def test_a_family_is_corrected_and_apart_from_the_other():
     ]
 
 
+def test_a_correction_never_hides_a_shortfall():
+    verdicts, gain = Verdicts("label_cue"), mean_of([9, 10, 11])
+    for _ in range(3):
+        verdicts.add("", gain, RUNS, paper="", claimed=gain.high + 0.1)
+    assert {row["verdict"] for row in verdicts.rows} == {"Reproduced, but smaller"}
+
+
 def test_a_duel_refuses_two_settings_on_one_side():
     with pytest.raises(ValueError, match="several runs share task, model, optimizer and seed"):
         Duel(pd.concat([RUNS, RUNS]), "bgf", "adam")

@@ -62,7 +62,8 @@ class Claim:
         low, high = self.estimate.interval(confidence)
         if self.is_tested:
             if low > self.neutral:
-                return SMALLER if high < self.claimed else REPRODUCED
+                # By the plain interval, since a wider one would turn a shortfall into a full success.
+                return SMALLER if self.estimate.high < self.claimed else REPRODUCED
             return NOT_REPRODUCED if high < self.neutral or high < self.claimed else None
         if low > self.neutral or high < self.neutral:
             return YES if low > self.neutral else NO
