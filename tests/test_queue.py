@@ -48,8 +48,8 @@ def test_the_million_step_runs_share_one_rate_and_balance():
 
 def test_the_rows_are_in_order_at_the_papers_size_and_cover_table_1():
     rows = {name: settings_of("queue", name) for name in STUDY.scales["paper"].parts}
-    assert [len(row) for row in rows.values()] == [24, 100, 80, 54, 6, 30, 300, 660]
-    assert [set(row["steps"]) for row in rows.values()][:5] == [{n * 10_000} for n in (10, 1, 1, 2, 10)]
+    assert [len(row) for row in rows.values()] == [24, 100, 20, 80, 54, 6, 30, 300, 660]
+    assert [set(row["steps"]) for row in rows.values()][:6] == [{n * 10_000} for n in (10, 1, 1, 1, 2, 10)]
     assert set(rows.pop("sudoku_tables")["hidden_size"]) == {90, 252}
     for row in rows.values():
         assert set(row["batch_size"]) == {128}

@@ -73,6 +73,8 @@ _FOR_A_CPU = {
         for settings in ({"seed": _NEW_SEEDS}, {"lr": [2.5e-4, 1e-3, 2e-3]})
         for optimizer in _BOTH
     ),
+    # Interpolated from the row above, so that Adam's steps have the size, or the drift, of BGF's at 5e-4.
+    "headline_matched": _on_the_headline([("adam", {"lr": [6.4e-4, 1.4e-3]})]),
     "headline_rivals": _on_the_headline(_RIVALS),
     "label_cue": _row(paper_cell(*cell, each) | _CUE for cell in CUED_CELLS for each in (*_BOTH, "add")),
     "table_1_alibi": _table_1(cell for cell in LEADING_CELLS if cell[1] in TRANSFORMERS),
