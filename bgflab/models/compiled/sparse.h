@@ -1,6 +1,7 @@
 // Products that skip zeros. After some training, a ReLU often lets a tenth of its units through, or fewer.
 #pragma once
 
+#include "bits.h"
 #include "rounded.h"
 
 // Skipping an entry saves about half of what keeping one costs, since each then reads a row from the cache.
@@ -17,45 +18,18 @@ inline bool is_sparse(Matrix x, int64_t width, bool may_round) {
   return sum(kept) < DENSEST * seen / (CAN_ROUND && may_round ? 2 : 1);
 }
 
-// For each byte, the places of its set bits, one to a byte, and how many there are.
-struct BitPlaces {
-  uint8_t places[256][8] = {}, counts[256] = {};
-
-  constexpr BitPlaces() {
-    for (int byte = 0; byte < 256; byte++)
-      for (int bit = 0; bit < 8; bit++)
-        if (byte >> bit & 1) places[byte][counts[byte]++] = bit;
-  }
-};
-constexpr BitPlaces BIT_PLACES;
-
 // The columns in which each row of a tile is not zero. NaN is kept.
 struct Nonzeros {
   // So few columns that their rows of the other factor stay in the nearest cache.
   static constexpr int64_t ROWS = 256, COLUMNS = 64;
-  uint8_t columns[ROWS][COLUMNS + 8];
+  alignas(64) uint8_t columns[ROWS][COLUMNS];
   int16_t counts[ROWS];
 
   void find(int64_t row, const Vector* x, int64_t length) {
-    const Bits lane_bits = (Bits{} + 1) << __builtin_convertvector(lane_numbers(), Bits);
-    int64_t count = 0;
-    for (int64_t first = 0; first < length; first += 32) {
-      Bits found = {};
-      UNROLLED for (int64_t bit = 0; bit < 32; bit += LANES)
-        if (first + bit < length) found |= (Bits)(x[(first + bit) / LANES] != Vector{}) & lane_bits << bit;
-      uint32_t word = 0;
-      for (int lane = 0; lane < LANES; lane++) word |= found[lane];
-      word &= ~0u >> (32 - min(32, length - first));
-      UNROLLED for (int64_t bit = 0; bit < 32; bit += 8) {
-        const uint8_t byte = word >> bit;
-        uint64_t places;
-        memcpy(&places, BIT_PLACES.places[byte], 8);
-        places += (first + bit) * 0x0101010101010101ull;
-        memcpy(columns[row] + count, &places, 8);
-        count += BIT_PLACES.counts[byte];
-      }
-    }
-    counts[row] = count;
+    uint64_t word = 0;
+    UNROLLED for (int64_t bit = 0; bit < COLUMNS; bit += LANES)
+      if (bit < length) word |= nonzero_lanes(x[bit / LANES]) << bit;
+    counts[row] = BIT_PLACES.list(word & ~0ull >> (COLUMNS - length), columns[row]);
   }
 };
 
