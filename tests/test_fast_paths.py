@@ -4,6 +4,7 @@ from helpers import seeded, tiny
 
 from bgflab import models, tasks
 from bgflab.models.fast import transformer
+from bgflab.models.fast.dense import STEPS_PER_PRODUCT
 from bgflab.models.registry import fast_path
 
 TRANSFORMERS = [name for name in models.names() if name.startswith("transformer")]
@@ -26,8 +27,9 @@ def stacked_weights(built):
     }
 
 
-def assert_equal_to_readable(built, lengths, batch=5):
+def assert_equal_to_readable(built, lengths, batch=5, few_kernels=False):
     fast, weights = fast_path(built[0]), stacked_weights(built)
+    fast.few_kernels = few_kernels
     for length in lengths:
         inputs = built[0].task.sample(batch * len(built), length, seeded()).inputs.unflatten(0, (-1, batch))
         expected = torch.stack([model(rows) for model, rows in zip(built, inputs, strict=True)])
@@ -54,6 +56,14 @@ def assert_equal_to_readable(built, lengths, batch=5):
 def test_outputs_and_gradients_equal_the_readable_model(name, task, runs, computation_steps):
     built = perturbed_models(name, task, runs, computation_steps=computation_steps)
     assert_equal_to_readable(built, lengths=[9, 1, 2, 14, 3])
+
+
+@pytest.mark.parametrize("name", ["rnn", "lstm", "stack_rnn", "tape_rnn"])
+@pytest.mark.parametrize("runs", [1, 3])
+def test_gradients_that_wait_for_one_product_as_on_a_gpu(name, runs):
+    """Reverse String has twice as many steps as its length, so these fill no product, one, and over two."""
+    lengths = [1, STEPS_PER_PRODUCT // 2, STEPS_PER_PRODUCT + 1]
+    assert_equal_to_readable(perturbed_models(name, "RS", runs), lengths, few_kernels=True)
 
 
 @pytest.mark.parametrize("name", ["stack_rnn", "tape_rnn"])

@@ -41,6 +41,7 @@ def kernel_counts(device: torch.device, seconds: float) -> pd.DataFrame:
         seeds = [spec.protocol.seed for spec in specs]
         fast, protocol = fast_path(models[0]), specs[0].protocol
         assert fast is not None
+        fast.few_kernels = True
         stack = FastStack(models, seeds, fast, cuda_graphs=False)
         updater = specs[0].method.updater(stack, [spec.setup for spec in specs])
         batch = moved(sample_per_run(specs[0].task, protocol.batch_size, LENGTH, seeds, Stream.DATA), device)

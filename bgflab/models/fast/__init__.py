@@ -13,6 +13,9 @@ Weights = Mapping[str, Tensor]
 
 
 class FastPath(ABC):
+    few_kernels = False
+    """Spend memory on launching fewer kernels, as a path always does on a GPU."""
+
     @abstractmethod
     def logits(self, weights: Weights, inputs: Tensor, noise: Sequence[Tensor] = ()) -> Tensor:
         """Logits (runs, B, m, classes) for tokens (runs, B, n). Without `noise`, as in `eval()` mode.

@@ -10,21 +10,20 @@ _sigmoid_backward = torch.ops.aten.sigmoid_backward.grad_input
 _tanh_backward = torch.ops.aten.tanh_backward.grad_input
 
 
+def rnn_core(weights: Weights, token: Tensor) -> Tensor:
+    bias = weights["cell.input.bias"] + weights["cell.recurrent.bias"]
+    return torch.cat([token, bias[..., None], weights["cell.recurrent.weight"]], dim=2)
+
+
 class FastRNN(Recurrence):
     def matrices(self, weights: Weights) -> list[Tensor]:
-        token, read = weights["cell.input.weight"].split([self.model.vocabulary_size, self.read_size], dim=2)
-        bias = weights["cell.input.bias"] + weights["cell.recurrent.bias"]
-        return [
-            torch.cat(
-                [weights["cell.recurrent.weight"], read, self.with_token_bias(token, bias[..., None])], dim=2
-            )
-        ]
+        return [rnn_core(weights, weights["cell.input.weight"])]
 
     def step(self, t: int) -> None:
         torch.clamp_min(self.core(self.state[t]), 0, out=self.hidden[t + 1])
 
     def step_back(self, t: int) -> Tensor:
-        return relu_backward(self.d_hidden, self.hidden[t + 1], 0, grad_input=self.core.output)
+        return relu_backward(self.d_hidden, self.hidden[t + 1], 0, grad_input=torch.empty_like(self.d_hidden))
 
 
 class FastLSTM(Recurrence):
@@ -44,8 +43,7 @@ class FastLSTM(Recurrence):
         shift, scale = token.new_zeros(4 * size, 1), token.new_ones(4 * size, 1)
         shift[2 * size : 3 * size] = 1
         scale[size : 2 * size] = 2
-        token = self.with_token_bias(token, weights["gates.bias"][..., None] + shift)
-        return [torch.cat([hidden, token], dim=2).mul_(scale)]
+        return [torch.cat([token, weights["gates.bias"][..., None] + shift, hidden], dim=2).mul_(scale)]
 
     def start(self, input_length: int) -> None:
         shape = (self.runs, self.hidden_size, self.batch_size)
@@ -72,11 +70,11 @@ class FastLSTM(Recurrence):
 
     def start_backward(self) -> None:
         self.d_cell = torch.zeros_like(self.temporary)
-        self.d_gates = self.core.output.chunk(4, dim=1)
         self.zero = self.temporary.new_zeros(())
 
     def step_back(self, t: int) -> Tensor:
-        d_input, d_candidate, d_forget, d_output = self.d_gates
+        d_gates = torch.empty_like(self.gates[t])
+        d_input, d_candidate, d_forget, d_output = d_gates.chunk(4, dim=1)
         torch.mul(self.d_hidden, self.tanh_cell[t], out=d_output)
         _tanh_backward(self.d_hidden, self.tanh_cell[t], grad_input=self.temporary)
         d_cell = self.d_cell.addcmul_(self.temporary, self.output_gate[t])
@@ -84,4 +82,4 @@ class FastLSTM(Recurrence):
         torch.addcmul(self.zero, d_cell, self.input_gate[t], value=2, out=d_candidate)
         torch.addcmul(self.zero, d_cell, self.double_cell[t], value=0.5, out=d_forget)
         d_cell.mul_(self.forget_gate[t])
-        return _sigmoid_backward(self.core.output, self.gates[t], grad_input=self.core.output)
+        return _sigmoid_backward(d_gates, self.gates[t], grad_input=d_gates)

@@ -1,8 +1,8 @@
 """The time loop that the four recurrent fast paths share, with its backward pass written by hand.
 
-Activations are laid out (runs, features, batch), so that any block of features is contiguous within a run.
-One step's state is [1; h; what was read from memory; one-hot token]. A single product then replaces the
-token look-up, the recurrent layer and the biases, and the leading 1 gives layers that read h their bias.
+Activations are indexed (runs, features, batch). A step's record stores its features outermost, so that any
+block of them is contiguous. It starts with the state, [one-hot token; 1; h], for which a single product
+replaces the token look-up, the recurrent layer and the biases.
 """
 
 import functools
@@ -16,57 +16,14 @@ from torch import Tensor
 
 from bgflab.models.base import SequenceModel
 from bgflab.models.fast import FastPath, Weights
+from bgflab.models.fast.dense import STEPS_PER_PRODUCT, Dense
 
 relu_backward = torch.ops.aten.threshold_backward.grad_input
-
-
-def with_bias(weights: Weights, layer: str) -> Tensor:
-    """A Linear layer as one matrix, for inputs that start with a constant 1."""
-    return torch.cat([weights[f"{layer}.bias"][..., None], weights[f"{layer}.weight"]], dim=2)
 
 
 def softmax_backward(gradient: Tensor, shares: Tensor, out: Tensor) -> None:
     """Through a softmax over axis 0, into a contiguous tensor."""
     torch.ops.aten._softmax_backward_data.out(gradient, shares, 0, shares.dtype, grad_input=out)
-
-
-class Dense:
-    """y = W x at every time step, and the sum of W's gradient over the steps."""
-
-    def __init__(self, weight: Tensor, batch_size: int, gradient_for: slice) -> None:
-        self.weight = weight
-        self.output = weight.new_empty(*weight.shape[:2], batch_size)
-        self._gradient_for = gradient_for
-
-    def __call__(self, x: Tensor, out: Tensor | None = None) -> Tensor:
-        """An x with fewer rows than W has columns stands for the last ones, after zeros."""
-        rows = x.shape[1]
-        weight = self.weight if rows == self.weight.shape[2] else self.weight[:, :, -rows:]
-        return torch.bmm(weight, x, out=self.output if out is None else out)
-
-    def start_backward(self) -> None:
-        runs, outputs, inputs = self.weight.shape
-        self.transposed = self.weight[:, :, self._gradient_for].mT.contiguous()
-        # BLAS is fastest when the result's rows are long and of a round length, which `inputs` is not.
-        self._by_input = outputs >= 16
-        shape = (runs, inputs, outputs) if self._by_input else (runs, outputs, inputs)
-        self._gradient = self.weight.new_zeros(shape)
-
-    def accumulate(self, x: Tensor, d_output: Tensor) -> None:
-        if x.shape[1] < self.weight.shape[2]:
-            self.gradient.mT[:, -x.shape[1] :].add_(torch.bmm(x, d_output.mT))
-        elif self._by_input:
-            self._gradient.baddbmm_(x, d_output.mT)
-        else:
-            self._gradient.baddbmm_(d_output, x.mT)
-
-    def backward(self, x: Tensor, d_output: Tensor, add_to: Tensor) -> None:
-        self.accumulate(x, d_output)
-        add_to.baddbmm_(self.transposed, d_output)
-
-    @property
-    def gradient(self) -> Tensor:
-        return self._gradient.mT if self._by_input else self._gradient
 
 
 class Scratch:
@@ -87,7 +44,6 @@ class Scratch:
 class Recurrence(FastPath):
     """Subclasses define one time step, forwards and backwards."""
 
-    read_size = 0
     hidden_is_nonnegative = True
 
     def __init__(self, model: SequenceModel) -> None:
@@ -97,15 +53,15 @@ class Recurrence(FastPath):
 
     @abstractmethod
     def matrices(self, weights: Weights) -> list[Tensor]:
-        """The layers' matrices: first the one that reads [h; read; token], then any that read [1; x]."""
+        """First the core, which reads [token; 1; h], and then those of `layers`."""
 
     @abstractmethod
     def step(self, t: int) -> None:
-        """Fill `hidden[t + 1]` and `read[t + 1]` from `state[t]`."""
+        """Fill `hidden[t + 1]` from `state[t]`."""
 
     @abstractmethod
     def step_back(self, t: int) -> Tensor:
-        """The gradient of the first layer's output at step t, from `d_hidden` and `d_read` after it."""
+        """The gradient of the core's output at step t, as a new tensor, from `d_hidden` after it."""
 
     def start(self, input_length: int) -> None:
         """Set up whatever else the forward pass keeps."""
@@ -113,15 +69,21 @@ class Recurrence(FastPath):
     def start_backward(self) -> None:
         """Set up whatever else the backward pass carries."""
 
+    def rows_after_hidden(self, steps: int) -> int:
+        """What a record holds besides the state."""
+        return 0
+
     def extra_floats(self, steps: int) -> int:
-        """What one example keeps per time step beside the state."""
+        """What one example keeps per time step besides its record."""
         return 0
 
     def floats_per_example(self, input_length: int, training: bool) -> int:
         steps = self.model.padded_length(input_length)
-        per_step = 1 + self.hidden_size + self.read_size + self.model.vocabulary_size
+        record = self.model.vocabulary_size + 1 + self.hidden_size + self.rows_after_hidden(steps)
         sequences = steps * (4 + self.model.vocabulary_size + 3 * self.model.task.output_size)
-        return (per_step + self.extra_floats(steps)) * (steps + 4 if training else 4) + sequences
+        # With `few_kernels`, gradients wait for their product, which copies both of its factors.
+        slots = 4 + (steps + 3 * min(steps, STEPS_PER_PRODUCT) if training else 0)
+        return (record + self.extra_floats(steps)) * slots + sequences
 
     def multiplications_per_example(self, input_length: int) -> int:
         readout = self.model.readout.weight.numel()
@@ -130,31 +92,28 @@ class Recurrence(FastPath):
         return matrices * (self.model.padded_length(input_length) - 1) + readout * answers
 
     def logits(self, weights: Weights, inputs: Tensor, noise: Sequence[Tensor] = ()) -> Tensor:
-        matrices = [*self.matrices(weights), with_bias(weights, "readout")]
+        readout = torch.cat([weights["readout.bias"][..., None], weights["readout.weight"]], dim=2)
+        matrices = [*self.matrices(weights), readout]
         if matrices[0].requires_grad:
             logits = _Unrolled.apply(self, inputs, *matrices)
         else:
             logits = self.forward(inputs, matrices, keep_history=False)
         return logits.permute(1, 3, 0, 2)
 
-    def with_token_bias(self, token: Tensor, bias: Tensor) -> Tensor:
-        """Exactly one token is on at each step, a cue aside, so the tokens' columns can carry the bias."""
-        if not self.model.has_cue:
-            return token + bias
-        is_token = token.new_ones(token.shape[2])
-        is_token[self.model.cue_channels] = 0
-        return token + bias * is_token
-
-    def history(self, name: str, *shape: int, like: Tensor | None = None) -> Tensor:
+    def history(self, name: str, *shape: int) -> Tensor:
         """A buffer with one slot per time step, or with two slots used in turn when evaluating."""
-        return self.scratch.take(name, self.core.weight if like is None else like, self._slots, *shape)
+        return self.scratch.take(name, self.core.weight, self._slots, *shape)
 
     def by_step(self, history: Tensor) -> Sequence[Tensor]:
-        return history.unbind() * -(-(self.steps + 1) // self._slots)
+        return history.unbind() * -(-(self.steps + 2) // self._slots)
+
+    def new_rows(self, rows: int) -> Tensor:
+        """(runs, rows, batch), stored as a record is."""
+        return self.core.weight.new_empty(rows, self.runs, self.batch_size).transpose(0, 1)
 
     def forward(self, inputs: Tensor, matrices: Sequence[Tensor], keep_history: bool) -> Tensor:
         self.runs, self.batch_size, input_length = inputs.shape
-        channels = [on.permute(2, 0, 1).contiguous() for on in self.model.channels(inputs)]
+        channels = [on.permute(2, 0, 1) for on in self.model.channels(inputs)]
         vocabulary = torch.arange(self.model.vocabulary_size, device=inputs.device)
         one_hot = functools.reduce(
             torch.logical_or, [on[:, :, None] == vocabulary[:, None] for on in channels]
@@ -162,40 +121,39 @@ class Recurrence(FastPath):
         self.steps = len(one_hot)
         self._slots = self.steps + 1 if keep_history else 2
         self._first_answer = self.steps - self.model.task.output_length(input_length)
+        self.few_kernels |= not inputs.is_cpu
+        self.core, *self.layers, self._readout = (Dense(matrix, self.few_kernels) for matrix in matrices)
 
-        hidden_end = 1 + self.hidden_size
-        read_end = hidden_end + self.read_size
-        self.core = Dense(matrices[0], self.batch_size, slice(read_end - 1))
-        *self.layers, self._readout = (Dense(m, self.batch_size, slice(1, None)) for m in matrices[1:])
-        states = self.history("states", self.runs, read_end + len(vocabulary), self.batch_size)
-        states[:, :, 0] = 1
-        states[0, :, 1:read_end] = 0
-        # The first state is zero but for its token.
-        self.state = [states[0, :, read_end:], *self.by_step(states[:, :, 1:])[1:]]
-        self.hidden = self.by_step(states[:, :, 1:hidden_end])
-        self.one_and_hidden = self.by_step(states[:, :, :hidden_end])
-        if self.read_size:
-            self.read = self.by_step(states[:, :, hidden_end:read_end].transpose(1, 2))
+        one, end = len(vocabulary), self.core.weight.shape[2]
+        records = self.history(
+            "records", end + self.rows_after_hidden(self.steps), self.runs, self.batch_size
+        )
+        self.after_hidden = records[:, end:]
+        records = records.transpose(1, 2)
+        records[:, :, one] = 1
+        # The first h is zero, so it is left out.
+        self.state = [records[0, :, : one + 1], *self.by_step(records[:, :, :end])[1:]]
+        self.hidden = self.by_step(records[:, :, one + 1 : end])
+        self.one_and_hidden = self.by_step(records[:, :, one:end])
+        self.from_hidden_on = records[:, :, one + 1 :]
         if keep_history:
-            states[:-1, :, read_end:] = one_hot
+            records[:-1, :, :one] = one_hot
         self.start(input_length)
 
-        logits = states.new_empty(self.steps - self._first_answer, *self._readout.output.shape)
+        classes = self._readout.weight.shape[1]
+        logits = records.new_empty(self.steps - self._first_answer, self.runs, classes, self.batch_size)
         for t in range(self.steps):
             if not keep_history:
-                states[t % 2, :, read_end:] = one_hot[t]
+                records[t % 2, :, :one] = one_hot[t]
             self.step(t)
             if t >= self._first_answer:
                 self._readout(self._rectified(t + 1), out=logits[t - self._first_answer])
         return logits
 
     def backward(self, d_logits: Tensor) -> list[Tensor]:
-        layers = [self.core, *self.layers, self._readout]
-        for layer in layers:
-            layer.start_backward()
-        d_state = d_logits.new_zeros(self.runs, self.hidden_size + self.read_size, self.batch_size)
-        self.d_hidden = d_state[:, : self.hidden_size]
-        self.d_read = d_state[:, self.hidden_size :].transpose(0, 1)
+        for layer in (self.core, self._readout):
+            layer.start_backward(slice(-self.hidden_size, None))
+        self.d_hidden = d_logits.new_zeros(self.runs, self.hidden_size, self.batch_size)
         self.start_backward()
 
         d_answers = d_logits.contiguous().unbind()
@@ -205,8 +163,8 @@ class Recurrence(FastPath):
             d_core = self.step_back(t)
             self.core.accumulate(self.state[t], d_core)
             if t:
-                torch.bmm(self.core.transposed, d_core, out=d_state)
-        return [layer.gradient for layer in layers]
+                torch.bmm(self.core.transposed, d_core, out=self.d_hidden)
+        return [layer.gradient() for layer in (self.core, *self.layers, self._readout)]
 
     def _rectified(self, t: int) -> Tensor:
         return self.one_and_hidden[t] if self.hidden_is_nonnegative else self.one_and_hidden[t].relu()

@@ -1,104 +1,107 @@
-"""One step of the Tape-RNN, with the tape kept as its Fourier transform.
+"""The Tape-RNN's memory. One look-up makes all five rolls of a tape, and one product mixes them."""
 
-A mixture of rolls is a circular convolution, so there it is one elementwise product. Each frequency is kept
-times its weight in cell 0. Reading that cell is then a sum of real parts, and overwriting it adds to them.
-"""
-
-import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from bgflab.models.fast import Weights
-from bgflab.models.fast.cells import FastRNN
-from bgflab.models.fast.recurrence import relu_backward, softmax_backward, with_bias
-from bgflab.models.memory import TAPE_MLP_WIDTH, TapeRNN, tape_shifts
+from bgflab.models.fast.memory import FastMemoryRNN
+from bgflab.models.fast.recurrence import relu_backward, softmax_backward
+from bgflab.models.memory import TAPE_MLP_WIDTH, tape_shifts
+
+_MOVES = 5
 
 
-class FastTapeRNN(FastRNN):
-    """A step's tape is (2, frequencies, cell, runs, batch): real parts, then imaginary parts."""
+class FastTapeRNN(FastMemoryRNN):
+    """After h, a record has five logits, the MLP's first layer, and a 1 for the next one's bias.
 
-    model: TapeRNN
+    A tape is (runs × batch, cells + 1, cell). Its last slot takes the value that overwrites cell 0, since the
+    backward pass still needs what was read there.
+    """
 
-    def __init__(self, model: TapeRNN) -> None:
-        super().__init__(model)
-        self.read_size = model.cell_size
+    def rows_after_hidden(self, steps: int) -> int:
+        return _MOVES + TAPE_MLP_WIDTH + 1
 
     def extra_floats(self, steps: int) -> int:
-        return (self.model.cell_count(steps) + 2) * (self.read_size + 1) + 2 * TAPE_MLP_WIDTH + 7
+        return (self.model.cell_count(steps) + 1) * self.model.cell_size + TAPE_MLP_WIDTH + 1 + _MOVES
+
+    def floats_per_example(self, input_length: int, training: bool) -> int:
+        rolls = _MOVES * self.model.cell_count(self.model.padded_length(input_length)) * self.model.cell_size
+        return super().floats_per_example(input_length, training) + rolls
+
+    def heads(self, weights: Weights) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        biases = weights["action.bias"], weights["value.0.bias"]
+        return biases, (weights["action.weight"], weights["value.0.weight"])
 
     def matrices(self, weights: Weights) -> list[Tensor]:
-        first, *others = (with_bias(weights, f"value.{index}") for index in (0, 2, 4))
-        return [*super().matrices(weights), torch.cat([with_bias(weights, "action"), first], dim=1), *others]
+        mlp = [(weights[f"value.{i}.weight"], weights[f"value.{i}.bias"][..., None]) for i in (2, 4)]
+        return [*super().matrices(weights), *(torch.cat(layer, dim=2) for layer in mlp)]
 
     def start(self, input_length: int) -> None:
-        cells, like = self.model.cell_count(self.steps), self.core.weight
-        frequencies = torch.arange(cells // 2 + 1, device=like.device)
-        turns = torch.stack([frequencies * shift % cells for shift in tape_shifts(input_length)], dim=1)
-        angles = turns.to(like.dtype) * (-2 * math.pi / cells)
-        cos, sin = angles.cos(), angles.sin()
-        # Each roll's factor at each frequency, as the 2 × 2 matrix of a complex number.
-        self.roll_spectra = torch.cat([cos, sin, -sin, cos])
-        # Frequencies other than 0 and cells / 2 also stand for their mirror images.
-        self.in_first_cell = ((1 + (2 * frequencies % cells > 0)).to(like.dtype) / cells).view(-1, 1, 1, 1)
+        super().start(input_length)
+        cells, examples = self.model.cell_count(self.steps), self.runs * self.batch_size
+        slots = torch.arange(cells + 1, device=self.core.weight.device)
+        self.targets = torch.stack([slots + shift for shift in tape_shifts(input_length)]).remainder_(cells)
+        # The same places, with a move's opposite, and the last slot for cell 0.
+        self.sources = (2 * slots - 1).sub(self.targets).remainder_(cells).add_(1)
 
-        tapes = self.history("tapes", 2, len(frequencies), self.read_size, self.runs, self.batch_size)
+        tapes = self.history("tapes", examples, cells + 1, self.model.cell_size)
         tapes[0] = 0
         self.tape = self.by_step(tapes)
-        activations = self.history("mlp", 2, self.runs, 1 + TAPE_MLP_WIDTH, self.batch_size)
-        activations[:, :, :, 0] = 1
-        self.mlp_inputs = [self.by_step(activations[:, i]) for i in (0, 1)]
-        self.mlp_hidden = [self.by_step(activations[:, i, :, 1:]) for i in (0, 1)]
-        self.shares = self.by_step(self.history("shares", 5, self.runs, self.batch_size))
-        heads = like.new_empty(5 + TAPE_MLP_WIDTH, self.runs, self.batch_size)
-        self.action, self.heads = heads[:5], heads.transpose(0, 1)
-        self.value = self.layers[2].output.transpose(0, 1)
+        self.rolls = self.scratch.take("rolls", tapes, examples, _MOVES * (cells + 1), self.model.cell_size)
+        self.actions = self.by_step(self.after_hidden[:, :_MOVES])[1:]
+        self.shares = self.by_step(self.history("shares", _MOVES, self.runs, self.batch_size))
 
-    def _kernel(self, t: int) -> Tensor:
-        """(part read, part written, frequencies, 1, runs, batch)"""
-        return (self.roll_spectra @ self.shares[t].flatten(1)).view(2, 2, -1, 1, self.runs, self.batch_size)
+        second = self.history("mlp", self.runs, TAPE_MLP_WIDTH + 1, self.batch_size)
+        first = self.after_hidden[:, _MOVES:].transpose(1, 2)
+        first[:, :, -1] = second[:, :, -1] = 1
+        self.mlp_inputs = [self.by_step(each)[1:] for each in (first, second)]
+        self.mlp_hidden = [self.by_step(each[:, :, :-1])[1:] for each in (first, second)]
 
-    def step(self, t: int) -> None:
-        super().step(t)
-        if t == self.steps - 1:
-            return
-        below = self.layers[0](self.one_and_hidden[t + 1], out=self.heads)[:, 5:]
-        torch.softmax(self.action, dim=0, out=self.shares[t])
-        for i in (0, 1):
-            torch.clamp_min(below, 0, out=self.mlp_hidden[i][t])
-            below = self.layers[i + 1](self.mlp_inputs[i][t])
+    def _slot(self, tape: Tensor, index: int) -> Tensor:
+        """(runs, cell, batch), as a view."""
+        return tape[:, index].unflatten(0, (self.runs, -1)).mT
 
-        old, new, kernel = self.tape[t], self.tape[t + 1], self._kernel(t)
-        old[0].addcmul_(self.in_first_cell, self.value.sub_(self.read[t]))
-        torch.mul(old[0], kernel[0], out=new).addcmul_(old[1], kernel[1])
-        torch.sum(new[0], dim=0, out=self.read[t + 1])
+    def _mix(self, t: int, tape: Tensor, places: Tensor, out: Tensor) -> Tensor:
+        """Returns the rolls: (examples, moves, floats of a tape)."""
+        rolls = torch.index_select(tape, 1, places.flatten(), out=self.rolls).view(len(tape), _MOVES, -1)
+        shares = self.shares[t].view(_MOVES, -1, 1).permute(1, 2, 0)
+        if not self.few_kernels:
+            shares = shares.contiguous()  # A CPU's BLAS is ten times slower otherwise.
+        torch.bmm(shares, rolls, out=out.view(len(tape), 1, -1))
+        return rolls
+
+    def rewrite(self, t: int) -> None:
+        torch.softmax(self.actions[t], dim=0, out=self.shares[t])
+        self.mlp_hidden[0][t].relu_()
+        torch.clamp_min(self.layers[1](self.mlp_inputs[0][t]), 0, out=self.mlp_hidden[1][t])
+        self.layers[2](self.mlp_inputs[1][t], out=self._slot(self.tape[t - 1], -1))
+        self._mix(t, self.tape[t - 1], self.sources, out=self.tape[t])
+
+    def read(self, t: int) -> Tensor:
+        return self._slot(self.tape[t], 0)
 
     def start_backward(self) -> None:
-        self.d_tape, self.spare = torch.zeros_like(self.tape[0]), torch.empty_like(self.tape[0])
-        self.value.zero_()
-        # The tape and its gradient are each weighted, so their product is weighted once too often.
-        self.unweighted_spectra = (self.roll_spectra / self.in_first_cell.view(-1, 1).repeat(4, 1)).T
+        super().start_backward()
+        for layer in self.layers[1:]:
+            layer.start_backward(slice(-1))
+        self.d_tape = torch.zeros_like(self.tape[0])
 
-    def step_back(self, t: int) -> Tensor:
-        if t < self.steps - 1:
-            self._tape_back(t)
-            d_above = self.layers[2].output
-            for i, d_below in ((1, self.layers[1].output), (0, self.heads[:, 5:])):
-                self.layers[i + 1].accumulate(self.mlp_inputs[i][t], d_above)
-                d_rectified = torch.bmm(self.layers[i + 1].transposed, d_above)
-                d_above = relu_backward(d_rectified, self.mlp_hidden[i][t], 0, grad_input=d_below)
-            self.layers[0].backward(self.one_and_hidden[t + 1], self.heads, add_to=self.d_hidden)
-        return super().step_back(t)
+    def rewrite_back(self, t: int, d_next: Tensor, d_rest: Tensor) -> None:
+        d_new, self.d_tape = self.d_tape, torch.empty_like(self.d_tape)
+        # Cell 0 is overwritten once it has been read, so that is all of its gradient.
+        torch.bmm(self.reader.transposed, d_next, out=self._slot(d_new, 0))
+        d_rolls = self._mix(t, d_new, self.targets, out=self.d_tape)
 
-    def _tape_back(self, t: int) -> None:
-        """Leaves the gradients of the value and of the action's logits where those were."""
-        old, d_new, kernel = self.tape[t], self.d_tape, self._kernel(t)
-        # What step t read fed both the RNN and the next overwrite.
-        d_new[0].addcmul_(self.in_first_cell, self.d_read - self.value)
-        d_kernel = (old[:, None] * d_new).sum(dim=3).flatten(0, 2).flatten(1)
-        d_shares = (self.unweighted_spectra @ d_kernel).view_as(self.action)
-        softmax_backward(d_shares, self.shares[t], out=self.action)
+        written = self.tape[t - 1][:, 1:].flatten(1)[:, None]
+        d_shares = torch.bmm(written, d_rolls[:, :, self.model.cell_size :].mT)[:, 0].T.contiguous()
+        softmax_backward(d_shares.view_as(self.shares[t]), self.shares[t], out=d_rest[:_MOVES])
 
-        d_old = torch.mul(d_new[0], kernel[:, 0], out=self.spare).addcmul_(d_new[1], kernel[:, 1])
-        self.d_tape, self.spare = d_old, d_new
-        torch.sum(d_old[0], dim=0, out=self.value)
+        d_above = self._slot(self.d_tape, -1)
+        for i, d_below in ((1, None), (0, d_rest[_MOVES:-1].transpose(0, 1))):
+            layer = self.layers[i + 1]
+            layer.accumulate(self.mlp_inputs[i][t], d_above)
+            d_rectified = torch.bmm(layer.transposed, d_above)
+            d_below = d_rectified if d_below is None else d_below
+            d_above = relu_backward(d_rectified, self.mlp_hidden[i][t], 0, grad_input=d_below)
