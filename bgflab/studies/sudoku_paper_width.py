@@ -35,7 +35,14 @@ _OTHERS = [
 ]
 # With the settings above, these did not learn every skill in trials.
 _TO_LEARN: dict[str, Grid] = {
-    "baseline": {"lr": 1.5e-3, "full_house_steps": 5_000, "hidden_single_steps": 2_000},
+    "baseline": {
+        "lr": 1.5e-3,
+        "batch_size": 64,
+        "full_house_steps": 8_000,
+        "can_contain_steps": 12_000,
+        "hidden_single_steps": 2_000,
+        "seed": range(24, 27),
+    },
     "plain board": {"full_house_steps": 5_000},
     "6x6": {
         "full_house_steps": 10_000,
@@ -44,7 +51,7 @@ _TO_LEARN: dict[str, Grid] = {
         "eval_every": 500,
     },
 }
-# Lower seeds helped to choose the settings, and this one those of `_TO_LEARN`.
+# Lower seeds helped to choose the settings, this one those of `_TO_LEARN`, and the next the baseline's.
 _FIRST_SEED = 22
 
 
