@@ -28,12 +28,8 @@ _CAUSES: list[Grid] = [
     {"scale_words": False},
 ]
 _PLAIN_BOARD = WINNER._replace(share_digits=False, separate_board=False)
-_OTHERS = [
-    WINNER._replace(synaptic=False),
-    WINNER._replace(share_layers=True),
-    WINNER._replace(optimizer="bgf"),
-]
-# With the settings above, these did not learn every skill in trials.
+_OTHERS = [WINNER._replace(synaptic=False), WINNER._replace(share_layers=True)]
+# With the settings above, these did not learn every skill. Their seeds come after those that showed it.
 _TO_LEARN: dict[str, Grid] = {
     "baseline": {
         "lr": 1.5e-3,
@@ -44,6 +40,7 @@ _TO_LEARN: dict[str, Grid] = {
         "seed": range(24, 27),
     },
     "plain board": {"full_house_steps": 5_000},
+    "bgf": {"full_house_steps": 6_000, "can_contain_steps": 8_000, "seed": range(25, 28)},
     "6x6": {
         "full_house_steps": 10_000,
         "can_contain_steps": 10_000,
@@ -51,7 +48,7 @@ _TO_LEARN: dict[str, Grid] = {
         "eval_every": 500,
     },
 }
-# Lower seeds helped to choose the settings, this one those of `_TO_LEARN`, and the next the baseline's.
+# Lower seeds helped to choose the settings.
 _FIRST_SEED = 22
 
 
@@ -68,6 +65,7 @@ def _scale(sizes: Sizes, winner_seeds: int, seeds: int, to_learn: dict[str, Grid
         "variants": [
             longer("baseline", BASELINE, ["nothing", EASIEST]),
             longer("plain board", _PLAIN_BOARD, SPLITS),
+            longer("bgf", WINNER._replace(optimizer="bgf"), SPLITS),
             *(grid(variant, SPLITS) for variant in _OTHERS),
         ],
         "6x6": [{**longer("6x6", WINNER, [HARDEST]), **BOARDS[6]}],
