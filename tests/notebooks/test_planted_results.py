@@ -194,6 +194,19 @@ def test_the_wide_winners_verdicts_count_each_reading_of_the_first_word(smoke_st
     assert [row["effect"].split(" (")[0] for row in rows] == [f"{each} of 10 seeds" for each in counts]
 
 
+def test_a_wide_design_is_compared_with_the_winner_of_its_own_seed(smoke_store):
+    store = ROOT / "data" / "results"
+    table = studies.load("sudoku_paper_width", store=store, partial=True).set_index("run_id")
+    table = table.query("held_out == 'digits_and_rows' and seed == 24")
+    ends = runs.load_history(store, table.index).query("step > 7_900").groupby("run_id").mean()
+    decay, winner = (
+        100 * ends.loc[table.query(which).index, "test_accuracy"].item()
+        for which in ("synaptic_strength == 0", "part == 'winner'")
+    )
+    gains = play("07", smoke_store).gains["whole text"]
+    assert gains["wide, digits, board, decay", 24] == pytest.approx(decay - winner)
+
+
 @pytest.mark.parametrize(("diverged", "expected"), [(False, [0.95, 1, 0.6]), (True, [0.95, 1, 0])])
 def test_sudokus_measures_are_the_papers(diverged, expected, smoke_store, tmp_path):
     def change(record):
