@@ -215,7 +215,7 @@ def test_sudokus_measures_are_the_papers(diverged, expected, smoke_store, tmp_pa
         record["history"] = dict.fromkeys(record["history"], curve) | {"step": [1, 2, 3, 4, 5]}
         record["summary"]["diverged"] = diverged
 
-    table = play("07", edited(smoke_store, tmp_path, change, sudoku=True), until="SWITCHES").table
+    table = play("07", edited(smoke_store, tmp_path, change, sudoku=True), until="table = our").table
     assert table[["peak", "updates_to_90", "final"]].drop_duplicates().to_numpy().tolist() == [expected]
 
 
