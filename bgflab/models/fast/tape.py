@@ -43,7 +43,7 @@ class FastTapeRNN(FastMemoryRNN):
         cells, examples = self.model.cell_count(self.steps), self.runs * self.batch_size
         slots = torch.arange(cells + 1, device=self.core.weight.device)
         self.targets = torch.stack([slots + shift for shift in tape_shifts(input_length)]).remainder_(cells)
-        # The same places, with a move's opposite, and the last slot for cell 0.
+        # slot - shift, counted from 1 to `cells`, so that cell 0 comes from the last slot.
         self.sources = (2 * slots - 1).sub(self.targets).remainder_(cells).add_(1)
 
         tapes = self.history("tapes", examples, cells + 1, self.model.cell_size)
