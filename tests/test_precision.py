@@ -21,7 +21,7 @@ PRODUCT = """
 #include "rounded.h"
 extern "C" void product(Vector* result, float* a, Vector* b, int64_t rows, int64_t terms, int64_t width,
                         int64_t down, int64_t along) {
-  add_product({result, rows, width, width, 2}, {a, down, along}, {b, terms, width, width, 2}, true);
+  multiply_dense({{result, rows, width, width, 2}}, {a, down, along}, {b, terms, width, width, 2}, true);
 }
 """
 needs_kernels = pytest.mark.skipif("library.kernels() is None", reason="needs a compiler")

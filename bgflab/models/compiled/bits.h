@@ -1,7 +1,7 @@
-// From numbers to a bit for each that is not zero, and from those bits to a list of places.
+// A bit for each number that is not zero. NaN is not zero.
 #pragma once
 
-#include "vectors.h"
+#include "matrices.h"
 
 template <class Lanes>
 inline uint64_t nonzero_lanes(Lanes x) {
@@ -20,34 +20,38 @@ inline uint64_t nonzero_lanes(__m256 x) { return _mm256_movemask_ps(_mm256_cmp_p
 inline uint64_t nonzero_lanes(__m512 x) { return _mm512_cmp_ps_mask(x, __m512{}, _CMP_NEQ_UQ); }
 #endif
 
-struct BitPlaces {
-  // For each byte, the places of its set bits and how many there are.
-  uint8_t of_byte[256][8] = {}, counts[256] = {}, in_order[64] = {};
+// For up to 64 terms of a product, a word for each row of the left factor.
+struct Nonzeros {
+  static constexpr int64_t ROWS = 256, TERMS = 64;
+  uint64_t words[ROWS];
 
-  constexpr BitPlaces() {
-    for (int byte = 0; byte < 256; byte++)
-      for (int bit = 0; bit < 8; bit++)
-        if (byte >> bit & 1) of_byte[byte][counts[byte]++] = bit;
-    for (int bit = 0; bit < 64; bit++) in_order[bit] = bit;
+  Nonzeros(Factor a, int64_t rows, int64_t terms) { a.column_stride == 1 ? along(a, rows, terms) : across(a, rows, terms); }
+
+ private:
+  void along(Factor a, int64_t rows, int64_t terms) {
+    for (int64_t row = 0; row < rows; row++) {
+      uint64_t word = 0;
+      UNROLLED for (int64_t k = 0; k < TERMS; k += LANES)
+        if (k < terms) word |= nonzero_lanes(vector_at(a.from(row, k).data)) << k;
+      words[row] = word & ~0ull >> (TERMS - terms);
+    }
   }
 
-  // Writes the places of the word's set bits and returns their count. The rest of `target` is left undefined.
-  int64_t list(uint64_t word, uint8_t (&target)[64]) const {
-#if defined(__AVX512VBMI2__) && !defined(FORCED_LANES)
-    _mm512_storeu_si512(target, _mm512_maskz_compress_epi8(word, _mm512_loadu_si512(in_order)));
-    return __builtin_popcountll(word);
-#else
-    int64_t count = 0;
-    UNROLLED for (int64_t bit = 0; bit < 64; bit += 8) {
-      const uint8_t byte = word >> bit;
-      uint64_t places;
-      memcpy(&places, of_byte[byte], 8);
-      places += bit * 0x0101010101010101ull;
-      memcpy(target + count, &places, 8);
-      count += counts[byte];
+  // The factor is transposed, so each lane is another row's.
+  void across(Factor a, int64_t rows, int64_t terms) {
+    for (int64_t row = 0; row < rows; row += LANES) {
+      Bits halves[2] = {};
+      UNROLLED for (int half = 0; half < 2; half++) {
+        Bits bit = Bits{} + 1;
+        for (int64_t k = 32 * half; k < min(32 * half + 32, terms); k++, bit += bit)
+          halves[half] |= vector_at(a.from(row, k).data) != Vector{} ? bit : Bits{};
+      }
+      for (int lane = 0; lane < LANES; lane++) words[row + lane] = uint64_t(halves[1][lane]) << 32 | halves[0][lane];
     }
-    return count;
-#endif
   }
 };
-constexpr BitPlaces BIT_PLACES;
+
+template <class Action>
+INLINED inline void each_bit(uint64_t word, Action act) {
+  for (; word; word &= word - 1) act(__builtin_ctzll(word));
+}

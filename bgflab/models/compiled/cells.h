@@ -38,21 +38,18 @@ struct RNN : Cell {
   template <class Action>
   void each_layer(Action action) { action(input), action(recurrent); }
 
-  void add_up(Step s) {
+  void step(Step s, bool is_rectified = true) {
     input.write(s.after(hidden), s.place);
-    if (s.t) recurrent.add(s.after(hidden), s.before(hidden));
-    else recurrent.add_bias(s.after(hidden));
+    if (s.t) return recurrent.add(s.after(hidden), s.before(hidden), is_rectified);
+    recurrent.add_bias(s.after(hidden));
+    if (is_rectified) rectify(s.after(hidden));
   }
-  void step(Step s) { add_up(s), rectify(s.after(hidden)); }
 
   void step_back(Step s) {
     Matrix h = s.after(hidden), d = d_sum.first(s.rows), d_h = d_hidden.first(s.rows);
-    d.each([=](int64_t row, int64_t v) {
-      d[row][v] = where_positive(h[row][v], d_h[row][v]);
-      d_h[row][v] = Vector{};
-    });
+    d.each([=](int64_t row, int64_t v) { d[row][v] = where_positive(h[row][v], d_h[row][v]); });
     input.back(d, s.place);
-    if (s.t) recurrent.back(d, s.before(hidden), d_h);
+    if (s.t) recurrent.back(d, s.before(hidden), {d_h, ZEROS});
     else recurrent.back_to_bias(d);
   }
 };
@@ -119,12 +116,12 @@ struct LSTM : Cell {
         d_f[v] = d * old[v] * f * (1.0f - f);
         d_o[v] = d_h[v] * tanh_c[v] * o * (1.0f - o);
         d_c[v] = d * f;
-        d_h[v] = Vector{};
       }
     }
     for (Gate& gate : gates) {
       gate.input.back(gate.d_sum.first(s.rows), s.place);
-      if (s.t) gate.recurrent.back(gate.d_sum.first(s.rows), s.before(hidden), d_hidden.first(s.rows));
+      const Sums d_h = {d_hidden.first(s.rows), &gate == gates ? ZEROS : d_hidden};
+      if (s.t) gate.recurrent.back(gate.d_sum.first(s.rows), s.before(hidden), d_h);
     }
   }
 

@@ -172,18 +172,24 @@ struct Dense {
     const Vector* bias = biases[0];
     if (has_bias) y.each([=](int64_t row, int64_t v) { y[row][v] += bias[v]; });
   }
-  void add(Matrix y, Matrix x) { add_bias(y), add_skipping(y, x, by_input, job.may_round); }
-  void write(Matrix y, Matrix x) {
-    const Vector* bias = biases[0];
-    y.each([=](int64_t row, int64_t v) { y[row][v] = bias[v]; });
-    add_skipping(y, x, by_input, job.may_round);
+  void add(Matrix y, Matrix x, bool is_rectified = false) {
+    add_bias(y), multiply_skipping({y, y, is_rectified}, x, by_input, job.may_round);
+  }
+  void write(Matrix y, Matrix x, bool is_rectified = false) {
+    multiply_skipping({y, biases.repeating(0), is_rectified}, x, by_input, job.may_round);
   }
 
-  // Adds to d_x and to the layer's own gradients.
-  void back(Matrix d_y, Matrix x, Matrix d_x) {
-    // The ReLU will drop the gradient wherever x is zero.
-    if (is_after_relu && is_sparse(x, d_y.width, job.may_round)) add_where_nonzero(d_x, d_y, by_input, x);
-    else add_skipping(d_x, d_y, by_output, job.may_round);
+  // Adds to the layer's own gradients, and gives x's as `d_x` says.
+  void back(Matrix d_y, Matrix x, const Sums& d_x) {
+    multiply_skipping(d_x, d_y, by_output, job.may_round), back_to_weights(d_y, x);
+  }
+  // For an x that came out of a ReLU: d_x becomes the gradient before it.
+  void back_through_relu(Matrix d_y, Matrix x, Matrix d_x) {
+    if (!is_after_relu || !is_sparse(x, d_y.width, job.may_round, SLOWNESS_OF_DOTS))
+      return back(d_y, x, {d_x, ZEROS, false, x});
+    d_x.clear(), add_where_nonzero(d_x, d_y, by_input, x), back_to_weights(d_y, x);
+  }
+  void back_to_weights(Matrix d_y, Matrix x) {
     add_transposed_skipping(gradient, is_after_relu ? x : d_y, is_after_relu ? d_y : x, job.may_round);
     back_to_bias(d_y);
   }
@@ -221,11 +227,4 @@ struct Dense {
 
 inline void rectify(Matrix x) {
   x.each([=](int64_t row, int64_t v) { x[row][v] = relu(x[row][v]); });
-}
-
-// For a layer whose input x came out of a ReLU: d_x becomes the gradient before that ReLU.
-inline void back_through_relu(Dense& layer, Matrix d_y, Matrix x, Matrix d_x) {
-  d_x.clear();
-  layer.back(d_y, x, d_x);
-  d_x.each([=](int64_t row, int64_t v) { d_x[row][v] = where_positive(x[row][v], d_x[row][v]); });
 }

@@ -36,9 +36,8 @@ struct MemoryRNN : RNN {
   bool is_last(Step s) const { return s.t + 1 == job.steps; }
 
   void take_in(Step s) {
-    add_up(s);
-    reader.add(s.after(hidden), s.before(read));
-    rectify(s.after(hidden));
+    RNN::step(s, false);
+    reader.add(s.after(hidden), s.before(read), true);
   }
 
   void decide(Step s) {
@@ -57,14 +56,13 @@ struct MemoryRNN : RNN {
   }
 
   void decide_back(Step s) {
-    action.back(d_logits.first(s.rows), s.after(hidden), d_hidden.first(s.rows));
+    action.back(d_logits.first(s.rows), s.after(hidden), {d_hidden.first(s.rows)});
     take_in_back(s);
   }
 
   void take_in_back(Step s) {
     RNN::step_back(s);
-    d_read.clear();
-    reader.back(d_sum.first(s.rows), s.before(read), d_read.first(s.rows));
+    reader.back(d_sum.first(s.rows), s.before(read), {d_read.first(s.rows), ZEROS});
   }
 };
 
@@ -113,7 +111,7 @@ struct StackRNN : MemoryRNN<3> {
       for (int64_t v = 0; v < old_count; v++) d_old[v] = push * d[v + w] + pop * d[v - w] + keep * d[v];
       for (int64_t v = 0; v < 2 * w; v++) d_old[old_count + v] = Piece{};
     }
-    writer.back(d_value.first(s.rows), s.after(hidden), d_hidden.first(s.rows));
+    writer.back(d_value.first(s.rows), s.after(hidden), {d_hidden.first(s.rows)});
     decide_back(s);
   }
 };
@@ -164,8 +162,8 @@ struct TapeRNN : MemoryRNN<5> {
   void step(Step s) {
     if (is_last(s)) return take_in(s);
     decide(s);
-    mlp[0].write(s.after(first), s.after(hidden)), rectify(s.after(first));
-    mlp[1].write(s.after(second), s.after(first)), rectify(s.after(second));
+    mlp[0].write(s.after(first), s.after(hidden), true);
+    mlp[1].write(s.after(second), s.after(first), true);
     mlp[2].write(value.first(s.rows), s.after(second));
     Matrix old = s.before(memory), now = s.after(memory), choices = s.after(shares), heads = s.after(read);
     each_head(old, value, [](Piece& cell, Piece written) { cell = written; });
@@ -209,9 +207,9 @@ struct TapeRNN : MemoryRNN<5> {
     for (int64_t row = 0; row < s.rows; row++) softmax_back(floats(choices[row]), d_shares[row], row);
     each_head(d_v, d_old, [](Piece& d_written, Piece& d_cell) { d_written = d_cell, d_cell = Piece{}; });
 
-    back_through_relu(mlp[2], d_v, s.after(second), d_second.first(s.rows));
-    back_through_relu(mlp[1], d_second.first(s.rows), s.after(first), d_first.first(s.rows));
-    mlp[0].back(d_first.first(s.rows), s.after(hidden), d_hidden.first(s.rows));
+    mlp[2].back_through_relu(d_v, s.after(second), d_second.first(s.rows));
+    mlp[1].back_through_relu(d_second.first(s.rows), s.after(first), d_first.first(s.rows));
+    mlp[0].back(d_first.first(s.rows), s.after(hidden), {d_hidden.first(s.rows)});
     decide_back(s);
   }
 };

@@ -60,27 +60,27 @@ struct RoundedTile {
   }
 };
 
-__attribute__((noinline)) inline void add_rounded_product(Matrix result, Factor a, Matrix b) {
+__attribute__((noinline)) inline void multiply_rounded(const Sums& sums, Factor a, Matrix b) {
   RoundedTile tile;
+  const Matrix& result = sums.result;
   for (int64_t top = 0; top < result.rows; top += tile.ROWS)
     for (int64_t k = 0; k < b.rows; k += tile.TERMS) {
       const int64_t rows = min(tile.ROWS, result.rows - top), terms = min(tile.TERMS, b.rows - k);
-      const float* corner = a.data + top * a.row_stride + k * a.column_stride;
-      const Factor left = tile.left({corner, a.row_stride, a.column_stride}, rows, terms);
+      const Factor left = tile.left(a.from(top, k), rows, terms);
       for (int64_t v = 0; v < result.width; v += tile.WIDTH) {
         const int64_t width = min(tile.WIDTH, result.width - v);
         const Matrix right = tile.right(b.from(k, terms).columns(v, width));
-        add_product<TwoTerms>(result.from(top, rows).columns(v, width), left, right);
+        multiply<TwoTerms>(sums.stage(k == 0, k + terms == b.rows).part(top, rows, v, width), left, right);
       }
     }
 }
 #else
 constexpr bool CAN_ROUND = false;
-inline void add_rounded_product(Matrix, Factor, Matrix) {}
+inline void multiply_rounded(const Sums&, Factor, Matrix) {}
 #endif
 
-// result += a b. In small products, rounding would cost more than it saves.
-inline void add_product(Matrix result, Factor a, Matrix b, bool may_round) {
-  const bool rounds = CAN_ROUND && may_round && result.width >= 2 && result.rows >= 16 && b.rows >= 32;
-  rounds ? add_rounded_product(result, a, b) : add_product(result, a, b);
+// In small products, rounding would cost more than it saves.
+inline void multiply_dense(const Sums& sums, Factor a, const Matrix& b, bool may_round) {
+  const bool rounds = CAN_ROUND && may_round && sums.result.width >= 2 && sums.result.rows >= 16 && b.rows >= 32;
+  rounds ? multiply_rounded(sums, a, b) : multiply(sums, a, b);
 }

@@ -1,122 +1,103 @@
-// Products that skip zeros. After some training, a ReLU often lets a tenth of its units through, or fewer.
+// Products that skip zeros. A ReLU starts by letting half of its units through, and often ends with a tenth.
 #pragma once
 
 #include "bits.h"
 #include "rounded.h"
 
-// Skipping an entry saves about half of what keeping one costs, since each then reads a row from the cache.
-constexpr float DENSEST = 0.35f;
-
-// Whether a product of x with a matrix `width` vectors wide should skip x's zeros. A few rows tell.
-inline bool is_sparse(Matrix x, int64_t width, bool may_round) {
-  if (width < 4 || x.width < 4) return false;
+// The share of x that is not zero. A few rows tell.
+inline float density(Matrix x) {
   Vector kept = {};
   int64_t seen = 0;
   for (int64_t row = x.rows / 8; row < x.rows; row += x.rows / 4 + 1, seen += x.width * LANES)
     for (int64_t v = 0; v < x.width; v++) kept += x[row][v] != Vector{} ? Vector{} + 1.0f : Vector{};
-  // A rounded product takes half the time, and so is harder to beat.
-  return sum(kept) < DENSEST * seen / (CAN_ROUND && may_round ? 2 : 1);
+  return sum(kept) / seen;
 }
 
-// The columns in which each row of a tile is not zero. NaN is kept.
-struct Nonzeros {
-  // So few columns that their rows of the other factor stay in the nearest cache.
-  static constexpr int64_t ROWS = 256, COLUMNS = 64;
-  alignas(64) uint8_t columns[ROWS][COLUMNS];
-  int16_t counts[ROWS];
+// Whether a product of x with a matrix `width` vectors wide should skip x's zeros.
+inline bool is_sparse(Matrix x, int64_t width, bool may_round, float slowness = 1) {
+  if (width < 4 || x.width < 4) return false;
+  // What a term costs in strips of 8, 4 and 1 vectors, where a dense product pays 1 per vector, or half if rounded.
+  const float cost = slowness * (12 * (width / 8) + 7 * (width / 4 % 2) + 5 * (width % 4));
+  return density(x) * cost < (CAN_ROUND && may_round ? 0.5f : 1) * width;
+}
 
-  void find(int64_t row, const Vector* x, int64_t length) {
-    uint64_t word = 0;
-    UNROLLED for (int64_t bit = 0; bit < COLUMNS; bit += LANES)
-      if (bit < length) word |= nonzero_lanes(x[bit / LANES]) << bit;
-    counts[row] = BIT_PLACES.list(word & ~0ull >> (COLUMNS - length), columns[row]);
-  }
-};
-
-// The entries of one row of a tile that are not zero: those at `start` + `columns`.
-struct Entries {
-  int64_t row, start, count;
-  const uint8_t* columns;
-};
-
-// WIDTH vectors of a matrix's rows, from vector v on, which is even unless WIDTH is 1.
-template <int WIDTH>
-struct Strip {
-  static constexpr int width = WIDTH;
-  Vector* pairs[(WIDTH + 1) / 2];
-  int64_t stride;
-
-  Strip(const Matrix& m, int64_t row, int64_t v) : stride(m.row_stride) {
-    UNROLLED for (int j = 0; j < WIDTH; j += 2) pairs[j / 2] = m.at(row, v + j);
-  }
-  Vector& operator()(int64_t row, int j) const { return (pairs[j / 2] + row * stride)[j % 2]; }
-};
-
-// Calls act(entries, strip of `by_row` at their row, strip of `by_column` from their start) until all is covered.
+// Calls act(nonzeros, first row, rows, first term, terms) for tiles whose part of the right factor fits the nearest cache.
 template <class Action>
-__attribute__((noinline)) void each_strip(Matrix x, Matrix by_row, Matrix by_column, Action act) {
-  Nonzeros tile;
-  for (int64_t top = 0; top < x.rows; top += tile.ROWS)
-    for (int64_t start = 0; start < by_column.rows; start += tile.COLUMNS) {
-      const int64_t rows = min(tile.ROWS, x.rows - top);
-      for (int64_t row = 0; row < rows; row++)
-        tile.find(row, x[top + row] + start / LANES, min(tile.COLUMNS, by_column.rows - start));
-      int64_t v = 0;
-      auto cover = [&](auto strip) {
-        using Kind = decltype(strip);
-        for (; v + Kind::width <= by_row.width; v += Kind::width) {
-          strip = Kind(by_column, start, v);
-          for (int64_t row = 0; row < rows; row++)
-            act(Entries{top + row, start, tile.counts[row], tile.columns[row]}, Kind(by_row, top + row, v), strip);
-        }
-      };
-      cover(Strip<8>(by_row, 0, 0)), cover(Strip<4>(by_row, 0, 0)), cover(Strip<1>(by_row, 0, 0));
+inline void each_tile(Factor a, int64_t all_rows, int64_t all_terms, Action act) {
+  for (int64_t top = 0; top < all_rows; top += Nonzeros::ROWS)
+    for (int64_t k = 0; k < all_terms; k += Nonzeros::TERMS) {
+      const int64_t rows = min(Nonzeros::ROWS, all_rows - top), terms = min(Nonzeros::TERMS, all_terms - k);
+      act(Nonzeros(a.from(top, k), rows, terms), top, rows, k, terms);
     }
 }
 
-// result += x b. The terms are added in the order of the dense float32 product, so the two give the same bits.
-inline void add_skipping(Matrix result, Matrix x, Matrix b, bool may_round) {
-  x = x.first(result.rows);
-  if (!is_sparse(x, result.width, may_round)) return add_product(result, plain(x), b, may_round);
-  each_strip(x, result, b, [=](Entries kept, auto target, auto right) {
-    const float* values = floats(x[kept.row]) + kept.start;
-    Vector total[target.width];
-    UNROLLED for (int j = 0; j < target.width; j++) total[j] = target(0, j);
-    for (int64_t i = 0; i < kept.count; i++) {
-      const int64_t k = kept.columns[i];
-      UNROLLED for (int j = 0; j < target.width; j++) total[j] += values[k] * right(k, j);
+template <int WIDTH>
+__attribute__((noinline)) void multiply_strips(const Sums sums, const Nonzeros& kept, Factor a, const Matrix& b, int64_t& v) {
+  const bool only_adds = sums.start.data == sums.result.data && !sums.is_rectified && !sums.gate.data;
+  for (; v + WIDTH <= sums.result.width; v += WIDTH) {
+    const Strip<WIDTH> start(sums.start, 0, v), result(sums.result, 0, v), right(b, 0, v);
+    for (int64_t row = 0; row < sums.result.rows; row++) {
+      if (only_adds && !kept.words[row]) continue;
+      const float* left = a.from(row, 0).data;
+      Block<1, WIDTH> block;
+      block.load(start, row);
+      each_bit(kept.words[row], [&](int64_t k) {
+        block.each([&](Vector& sum, int, int j) { sum += left[k * a.column_stride] * right(k, j); });
+      });
+      block.finish(sums, row, v), block.store(result, row);
     }
-    UNROLLED for (int j = 0; j < target.width; j++) target(0, j) = total[j];
+  }
+}
+
+// The terms are added in the order of the dense float32 product, so the two give the same bits.
+inline void multiply_sparse(const Sums& sums, Factor a, const Matrix& b) {
+  each_tile(a, sums.result.rows, b.rows, [&](const Nonzeros& kept, int64_t top, int64_t rows, int64_t k, int64_t terms) {
+    const Sums tile = sums.stage(k == 0, k + terms == b.rows).part(top, rows, 0, sums.result.width);
+    int64_t v = 0;
+    multiply_strips<8>(tile, kept, a.from(top, k), b.from(k, terms), v);
+    multiply_strips<4>(tile, kept, a.from(top, k), b.from(k, terms), v);
+    multiply_strips<1>(tile, kept, a.from(top, k), b.from(k, terms), v);
   });
+}
+
+// x b, in whichever way is fastest.
+inline void multiply_skipping(const Sums& sums, Matrix x, const Matrix& b, bool may_round) {
+  if (is_sparse(x.first(sums.result.rows), sums.result.width, may_round)) multiply_sparse(sums, plain(x), b);
+  else multiply_dense(sums, plain(x), b, may_round);
 }
 
 // result += transposed(x) b, likewise.
-inline void add_transposed_skipping(Matrix result, Matrix x, Matrix b, bool may_round) {
-  x = x.first(b.rows);
-  if (!is_sparse(x, result.width, may_round)) return add_product(result, transposed(x), b, may_round);
-  each_strip(x, b, result, [=](Entries kept, auto right, auto target) {
-    const float* values = floats(x[kept.row]) + kept.start;
-    Vector row[right.width];
-    UNROLLED for (int j = 0; j < right.width; j++) row[j] = right(0, j);
-    for (int64_t i = 0; i < kept.count; i++) {
-      const int64_t k = kept.columns[i];
-      const float value = values[k];
-      UNROLLED for (int j = 0; j < right.width; j++) target(k, j) += value * row[j];
+inline void add_transposed_skipping(Matrix result, Matrix x, const Matrix& b, bool may_round) {
+  if (is_sparse(x.first(b.rows), result.width, may_round)) multiply_sparse({result}, transposed(x), b);
+  else multiply_dense({result}, transposed(x), b, may_round);
+}
+
+// Each entry of the next product takes a sum across lanes.
+constexpr float SLOWNESS_OF_DOTS = 2;
+
+template <int WIDTH>
+__attribute__((noinline)) void add_dots(Matrix result, const Nonzeros& kept, Matrix a, const Matrix& b, int64_t& v) {
+  for (; v + WIDTH <= a.width; v += WIDTH) {
+    const Strip<WIDTH> lefts(a, 0, v), right(b, 0, v);
+    for (int64_t row = 0; row < a.rows; row++) {
+      Block<1, WIDTH> left;
+      left.load(lefts, row);
+      each_bit(kept.words[row], [&](int64_t k) {
+        Vector total = left.sums[0][0] * right(k, 0);
+        UNROLLED for (int j = 1; j < WIDTH; j++) total += left.sums[0][j] * right(k, j);
+        floats(result[row])[k] += folded<1>(total)[0];
+      });
     }
-  });
+  }
 }
 
 // result += a transposed(b), but only where x is not zero.
 inline void add_where_nonzero(Matrix result, Matrix a, Matrix b, Matrix x) {
-  each_strip(x, a, b, [=](Entries kept, auto left, auto right) {
-    float* targets = floats(result[kept.row]) + kept.start;
-    Vector row[left.width];
-    UNROLLED for (int j = 0; j < left.width; j++) row[j] = left(0, j);
-    for (int64_t i = 0; i < kept.count; i++) {
-      const int64_t k = kept.columns[i];
-      Vector total = row[0] * right(k, 0);
-      UNROLLED for (int j = 1; j < left.width; j++) total += row[j] * right(k, j);
-      targets[k] += folded<1>(total)[0];
-    }
+  each_tile(plain(x), a.rows, b.rows, [&](const Nonzeros& kept, int64_t top, int64_t rows, int64_t k, int64_t terms) {
+    const Matrix tile = result.from(top, rows).columns(k / LANES, vectors_for(terms));
+    int64_t v = 0;
+    add_dots<8>(tile, kept, a.from(top, rows), b.from(k, terms), v);
+    add_dots<4>(tile, kept, a.from(top, rows), b.from(k, terms), v);
+    add_dots<1>(tile, kept, a.from(top, rows), b.from(k, terms), v);
   });
 }

@@ -99,12 +99,12 @@ struct GivenRows {
   }
 
   void back(Matrix d_all, Dense& projection, Matrix h, Matrix d_h, int64_t first) {
-    if (!job.given) return projection.back(d_all.first(h.rows), h, d_h);
+    if (!job.given) return projection.back(d_all.first(h.rows), h, {d_h});
     each_example(h, [&](int64_t e, Matrix own) {
       table.back(d_all.from(e * job.steps, job.given), (first + e) * job.steps);
       own.each([&](int64_t row, int64_t v) { own[row][v] = d_all[e * job.steps + job.given + row][v]; });
     });
-    projection.back(projected.first(h.rows), h, d_h);
+    projection.back(projected.first(h.rows), h, {d_h});
   }
 
  private:
@@ -179,7 +179,7 @@ struct Layer {
     }
     output.write(update, x.mixed);
     own = after_attention.forward(own, update, first * queries);
-    expand.write(wide.first(rows), own), rectify(wide.first(rows));
+    expand.write(wide.first(rows), own, true);
     contract.write(update, wide);
     return after_feed_forward.forward(own, update, first * queries);
   }
@@ -189,16 +189,15 @@ struct Layer {
     const int64_t examples = input.rows / job.states(), rows = examples * queries;
     Matrix d = d_output.first(rows), d_update = work.update.first(rows), d_wide = work.d_wide.first(rows);
     after_feed_forward.back(d, d_update, first * queries);
-    back_through_relu(contract, d_update, wide.first(rows), d_wide);
-    expand.back(d_wide, after_attention.output.first(rows), d);
+    contract.back_through_relu(d_update, wide.first(rows), d_wide);
+    expand.back(d_wide, after_attention.output.first(rows), {d});
     after_attention.back(d, d_update, first * queries);
-    work.d.mixed.first(rows).clear();
-    output.back(d_update, x.mixed.first(rows), work.d.mixed.first(rows));
+    output.back(d_update, x.mixed.first(rows), {work.d.mixed.first(rows), ZEROS});
     for (int64_t e = 0; e < examples; e++) {
       const Projections one = x.of_example(e, queries, job.steps), d_one = work.d.of_example(e, queries, job.steps);
       has_narrow_heads(job) ? work.narrow.backward(one, d_one) : work.mixer.backward(one, d_one, relative);
     }
-    query.back(work.d.query.first(rows), asking.first(rows), d);
+    query.back(work.d.query.first(rows), asking.first(rows), {d});
     d_input = d_input.first(input.rows), d_input.clear();
     each_query(examples, [=](int64_t row, int64_t source, int64_t v) { d_input[source][v] = d[row][v]; });
     work.keys.back(work.d.key, key, input, d_input, first);
@@ -271,8 +270,7 @@ struct Transformer {
 
   void backward(Matrix h, int64_t first, int64_t examples) {
     Matrix d_h = layers[job.num_layers - 1].d_output.first(h.rows), d = d_embedded.first(examples * job.states());
-    d_h.clear();
-    readout.back(logits.first(h.rows), h, d_h);
+    readout.back(logits.first(h.rows), h, {d_h, ZEROS});
     for (int64_t depth = job.num_layers - 1; depth >= 0; depth--)
       layers[depth].back(depth ? layers[depth - 1].d_output : d, first, work);
     if (job.kind == SINCOS) drop_out(job, d, 0, first * job.steps);

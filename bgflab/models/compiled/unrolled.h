@@ -44,7 +44,7 @@ struct Unrolled {
       Step s{t, rows, first * job.steps + t};
       if (answer(t) >= 0) {
         Matrix d = d_shown.first(rows), d_hidden = cell.d_hidden;
-        back_through_relu(readout, s.after(logits), rectified(s), d);
+        readout.back_through_relu(s.after(logits), rectified(s), d);
         d.each([=](int64_t row, int64_t v) { d_hidden[row][v] += d[row][v]; });
       }
       cell.step_back(s);

@@ -17,6 +17,7 @@ constexpr int64_t LANES = 4;
 
 // Without this, GCC unrolls too late and keeps a second copy of a block in memory.
 #define UNROLLED _Pragma("GCC unroll 16")
+#define INLINED __attribute__((always_inline))
 
 typedef float Vector __attribute__((vector_size(4 * LANES)));
 typedef float Unaligned __attribute__((vector_size(4 * LANES), aligned(4)));
