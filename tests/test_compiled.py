@@ -183,6 +183,39 @@ def test_training_agrees_with_the_pytorch_path(name, settings, monkeypatch):
     assert np.array(compiled.histories) == pytest.approx(np.array(plain.histories), rel=1e-5)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"window": [1, 2, 5, 8], "balance": [0.2, 1]},
+        {"optimizer": ["adam", "adamw", "ema", "add", "bgf"], "momentum": [0, 0.3, 0.9], "lr": [1e-3, 0.1]},
+        {"window": 3, "max_grad_norm": [None, 1e-3, 1e3], "weight_decay": [0, 0.1], "warmup": 4},
+        {"window": 3, "past_only": [False, True], "betas": [[0.8, 0.95]]},
+    ],
+)
+def test_the_compiled_update_rounds_as_pytorch_does(settings, threads, monkeypatch):
+    """Training is chaotic, so a stored run comes out again only if every bit does."""
+    specs = describe_grid(task="SM", model="rnn", hidden_size=21, **QUICK | settings)
+    compiled = LengthTrainer(specs, torch.device("cpu"))
+    monkeypatch.setenv("BGFLAB_COMPILE", "0")
+    plain = LengthTrainer(specs, torch.device("cpu"))
+    assert compiled.updater._compiled
+    assert not plain.updater._compiled
+    tolerance = 0 if torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") else 1e-5
+    torch.set_num_threads(threads)
+    try:
+        for step in range(20):
+            for trainer in (compiled, plain):
+                trainer.stack.gradients.normal_(generator=seeded(step))
+                trainer.stack.layout.views(trainer.stack.gradients)["readout.bias"].zero_()
+                trainer.updater.update(None, step)
+            for name in ("gradients", "weights"):
+                ours, theirs = (getattr(trainer.stack, name) for trainer in (compiled, plain))
+                torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance)
+    finally:
+        torch.set_num_threads(1)
+
+
 @pytest.mark.parametrize(("part", "value"), [(0, -1), (0, 99), (1, -1), (1, 2)])
 def test_a_token_out_of_range_is_refused(part, value):
     model = perturbed("rnn", "PC")

@@ -87,7 +87,7 @@ class CompiledSudoku:
             may_round=may_round,
             **{name: tensor.data_ptr() for name, tensor in tensors.items()},
         )
-        self._runner.work(0, [job])
+        self._runner.work(job)
         scores[1] /= targets.numel()
         return scores, guesses
 

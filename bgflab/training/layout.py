@@ -14,14 +14,14 @@ class Layout:
     def __init__(self, shapes: Mapping[str, torch.Size], device: torch.device) -> None:
         self.shapes = dict(shapes)
         blocks = [-(-math.prod(shape) // BLOCK) for shape in shapes.values()]
-        self._widths = [count * BLOCK for count in blocks]
+        self.widths = [count * BLOCK for count in blocks]
         self._tensor_of_block = torch.repeat_interleave(torch.tensor(blocks)).to(device)
         self._first_blocks = torch.tensor([0, *blocks]).cumsum(0).to(device)
-        self.width = sum(self._widths)
+        self.width = sum(self.widths)
 
     def views(self, rows: Tensor) -> dict[str, Tensor]:
         """Each tensor, with the leading axes of `rows`, sharing its memory."""
-        parts = zip(self.shapes.items(), rows.split(self._widths, dim=-1), strict=True)
+        parts = zip(self.shapes.items(), rows.split(self.widths, dim=-1), strict=True)
         return {
             name: part[..., : math.prod(shape)].view((*rows.shape[:-1], *shape))
             for (name, shape), part in parts

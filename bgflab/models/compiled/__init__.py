@@ -4,10 +4,7 @@ Tests hold them equal to the readable models. Where they cannot be used, the pat
 """
 
 import ctypes
-import functools
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -25,6 +22,7 @@ from bgflab.models.compiled.description import (
 )
 from bgflab.models.compiled.job import Job, Runner
 from bgflab.models.compiled.library import kernels
+from bgflab.models.compiled.threads import each_run
 from bgflab.models.registry import fast_path
 from bgflab.tasks import Batch
 
@@ -89,19 +87,9 @@ class CompiledPath:
         for job, row in zip(jobs, () if guesses is None else guesses, strict=False):
             job.guesses = row.data_ptr()
 
-        if (threads := min(torch.get_num_threads(), runs)) == 1:
-            self._runner.work(0, jobs)
-        else:
-            shares = [jobs[thread::threads] for thread in range(threads)]
-            list(_pool(os.getpid()).map(self._runner.work, range(threads), shares))
+        each_run(runs, lambda thread, run: self._runner.work(jobs[run], thread))
         scores[:, 1] /= mask.sum(dim=(1, 2))
         return scores.T
-
-
-@functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since a forked child inherits no threads."""
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="bgflab")
 
 
 def kernels_if_faster(model: torch.nn.Module, runs: int) -> ctypes.CDLL | None:

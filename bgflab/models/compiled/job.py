@@ -1,7 +1,7 @@
 """One call of the kernels."""
 
 import ctypes
-from collections.abc import Sequence
+from collections import defaultdict
 
 import torch
 from torch import Tensor
@@ -33,12 +33,11 @@ class Runner:
         self._run, self._task_name = library.run, task_name
         self._run.argtypes = (ctypes.POINTER(Job), ctypes.c_void_p, ctypes.c_int64)
         self._run.restype = ctypes.c_int64
-        self._scratch: dict[int, Tensor] = {}
+        self._scratch: dict[int, Tensor] = defaultdict(lambda: torch.empty(0))
 
-    def work(self, thread: int, jobs: Sequence[Job]) -> None:
-        scratch = self._scratch.get(thread, torch.empty(0))
-        for job in jobs:
-            while needed := self._run(job, scratch.data_ptr(), len(scratch)):
-                if needed < 0:
-                    raise InputError(f"{self._task_name} gave a token outside its alphabet")
-                scratch = self._scratch[thread] = torch.empty(needed, dtype=torch.uint8)
+    def work(self, job: Job, thread: int = 0) -> None:
+        scratch = self._scratch[thread]
+        while needed := self._run(job, scratch.data_ptr(), len(scratch)):
+            if needed < 0:
+                raise InputError(f"{self._task_name} gave a token outside its alphabet")
+            scratch = self._scratch[thread] = torch.empty(needed, dtype=torch.uint8)

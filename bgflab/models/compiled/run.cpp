@@ -1,7 +1,8 @@
-// The one function that Python calls: a run's loss and accuracy on a batch, and its gradients if wanted.
+// What Python calls: a run's loss and accuracy on a batch, its gradients if wanted, and the step in update.h.
 #include "memory.h"
 #include "transformer.h"
 #include "unrolled.h"
+#include "update.h"
 
 template <class Model>
 int64_t run_if_room(const Job& job, void* scratch, int64_t bytes) {

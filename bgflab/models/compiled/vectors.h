@@ -27,6 +27,7 @@ inline int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
 inline int64_t vectors_for(int64_t floats) { return (floats + LANES - 1) / LANES; }
 inline float* floats(Vector* vectors) { return reinterpret_cast<float*>(vectors); }
 inline Vector vector_at(const float* place) { return *reinterpret_cast<const Unaligned*>(place); }
+inline void put_at(float* place, Vector x) { *reinterpret_cast<Unaligned*>(place) = x; }
 inline void add_at(float* place, Vector x) { *reinterpret_cast<Unaligned*>(place) += x; }
 inline void clear(Vector* vectors, int64_t count) { memset(vectors, 0, count * sizeof(Vector)); }
 

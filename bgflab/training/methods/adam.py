@@ -10,9 +10,11 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 from torch import Tensor
 
 from bgflab._checks import Options
+from bgflab.models.compiled.library import kernels
 from bgflab.tasks import Batch
 from bgflab.training._graphs import Graphed
 from bgflab.training.methods.base import Setup, Updater
+from bgflab.training.methods.compiled import AdamStep, CompiledAdam
 from bgflab.training.methods.filters import FilterKind, StackedFilter
 from bgflab.training.stack import Stack
 
@@ -87,7 +89,11 @@ class StackedAdam(Updater):
         self._gradient_share = (1 - self._momentum).to(stack.weights.dtype)
         decay = [each.weight_decay for each in self.options]
         self._weight_decay = self.column(decay, torch.float64) if any(decay) else None
-        self._mean, self._square, self._update = (torch.zeros_like(stack.weights) for _ in range(3))
+        self._mean, self._square = torch.zeros_like(stack.weights), torch.zeros_like(stack.weights)
+        state = [stack.weights, stack.gradients, self._mean, self._square]
+        library = kernels() if stack.uses_kernels else None
+        self._compiled = CompiledAdam(library, state) if library else None
+        self._update = None if library else torch.zeros_like(stack.weights)
 
         self._filters: list[StackedFilter] = []
         self._tensors_of = [[self._mean[run], self._square[run]] for run in range(len(setups))]
@@ -98,18 +104,12 @@ class StackedAdam(Updater):
             if kind is not None:
                 balance = self.column([self.options[row].balance for row in rows])
                 gradients = stack.gradients[rows[0] : rows[-1] + 1]
-                self._filters.append(StackedFilter(kind, gradients, balance, stack.layout))
+                self._filters.append(StackedFilter(kind, gradients, balance, stack.layout, library))
                 for row, history in zip(rows, self._filters[-1].history.unbind(1), strict=True):
                     self._tensors_of[row].append(history)
 
         self._clock, self._factor = self.lr.new_zeros((), dtype=torch.int64), self.lr.new_zeros(())
-        state = [
-            stack.weights,
-            stack.gradients,
-            self._mean,
-            self._square,
-            *(f.history for f in self._filters),
-        ]
+        state += [each.history for each in self._filters]
         self._graphed = Graphed(self._step, state) if stack.uses_graphs else None
 
     @classmethod
@@ -132,10 +132,30 @@ class StackedAdam(Updater):
         """With tensors, it can be captured. Returns the rates."""
         for each in self._filters:
             each.apply(steps_taken)
-        self.clip_gradients()
         lr = self.lr * factor
-        self._adam(steps_taken.double() + 1 if isinstance(steps_taken, Tensor) else steps_taken + 1, lr)
+        if self._compiled:
+            self._compiled.clip_and_step(self._plans(int(steps_taken) + 1, lr))
+        else:
+            self.clip_gradients()
+            self._adam(steps_taken.double() + 1 if isinstance(steps_taken, Tensor) else steps_taken + 1, lr)
         return lr
+
+    def _plans(self, step: int, lr: Tensor) -> list[AdamStep]:
+        beta = self.options[0].second_beta
+        correction = (1 - beta**step) ** 0.5
+        return [
+            AdamStep(
+                norm_limit=setup.protocol.max_grad_norm or 0,
+                decay=1 - rate * options.weight_decay,
+                gradient_share=1 - options.momentum,
+                beta=beta,
+                square_share=1 - beta,
+                epsilon=EPSILON * correction,
+                correction=correction,
+                rate=rate / (1 - options.momentum**step),
+            )
+            for setup, options, (rate,) in zip(self.setups, self.options, lr.tolist(), strict=True)
+        ]
 
     def _adam(self, step: int | Tensor, lr: Tensor) -> None:
         weights, gradients, beta = self.stack.weights, self.stack.gradients, self.options[0].second_beta

@@ -1,5 +1,6 @@
 """BGF's filter on rows of a stack. A test holds it equal to `optim.BGF`."""
 
+from ctypes import CDLL
 from functools import cached_property
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from bgflab.optim import _window
 from bgflab.training.layout import Layout
+from bgflab.training.methods.compiled import CompiledFilter
 
 
 class FilterKind(NamedTuple):
@@ -48,9 +50,15 @@ class _Ring:
 class StackedFilter:
     """Rewrites `gradients`, some rows of a stack's, in place."""
 
-    def __init__(self, kind: FilterKind, gradients: Tensor, balance: Tensor, layout: Layout) -> None:
+    def __init__(
+        self, kind: FilterKind, gradients: Tensor, balance: Tensor, layout: Layout, library: CDLL | None
+    ) -> None:
         self.kind, self._gradients, self._balance, self._layout = kind, gradients, balance, layout
         self.history = gradients.new_zeros(kind.window if kind.ema is None else 1, *gradients.shape)
+        is_default = kind.ema is None and kind.normalize and not kind.past_only
+        self._compiled = (
+            CompiledFilter(library, gradients, self.history, layout) if library and is_default else None
+        )
 
     @cached_property
     def _ring(self) -> _Ring:
@@ -59,6 +67,9 @@ class StackedFilter:
     def apply(self, steps_taken: int | Tensor) -> None:
         """A tensor, which a CUDA graph needs, must be past the warm-up."""
         is_warm = isinstance(steps_taken, Tensor) or steps_taken >= self.kind.window
+        if self._compiled and is_warm:
+            self._compiled.mix(*self._factors(*self._compiled.push_and_average(int(steps_taken))))
+            return
         low = self._low(steps_taken) if is_warm and self.kind.past_only else None
         self._record(steps_taken)
         if is_warm:
@@ -88,7 +99,10 @@ class StackedFilter:
         if not self.kind.normalize:
             gradients.addcmul_(low, balance)
             return
-        low_norms = layout.norms(low)
+        kept, added = self._factors(layout.norms(gradients), layout.norms(low))
+        layout.scale_(gradients, kept).add_(layout.scale_(low, added))
+
+    def _factors(self, norms: Tensor, low_norms: Tensor) -> tuple[Tensor, Tensor]:
+        """For each tensor of the gradients, and of their low frequencies."""
         has_low = low_norms > 0
-        layout.scale_(low, torch.where(has_low, balance * layout.norms(gradients) / low_norms, 0))
-        layout.scale_(gradients, 1 - balance * has_low).add_(low)
+        return 1 - self._balance * has_low, torch.where(has_low, self._balance * norms / low_norms, 0)
