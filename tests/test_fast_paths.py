@@ -91,11 +91,11 @@ def test_dropout_falls_where_the_readable_model_has_it(name):
     (model,) = perturbed_models(name, "RS", 1, dropout=0.25)
     fast, inputs = fast_path(model), tasks.get("RS").sample(64, 6, seeded()).inputs
     noise = fast.draw_noise([seeded()], inputs[None])
-    values = torch.cat([mask.flatten() for mask in noise])
+    values = torch.cat([mask.flatten() for mask in fast.masks(*noise, inputs[None])])
     assert (values == 0).double().mean() == pytest.approx(0.25, abs=0.01)
     assert values.unique().tolist() == [0, 1 / 0.75]
 
-    masks = iter(noise)
+    masks = iter(fast.masks(*noise, inputs[None]))
 
     def apply_next_mask(module, arguments, output):
         mask = next(masks).view(64, -1, 16)

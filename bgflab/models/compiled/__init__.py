@@ -23,7 +23,9 @@ from bgflab.models.compiled.description import (
 from bgflab.models.compiled.job import Job, Runner
 from bgflab.models.compiled.library import kernels
 from bgflab.models.compiled.threads import each_run
+from bgflab.models.fast.transformer import dropped_values
 from bgflab.models.registry import fast_path
+from bgflab.models.transformer import Transformer
 from bgflab.tasks import Batch
 
 # For models with fewer weights, more threads hardly speed up PyTorch.
@@ -62,7 +64,7 @@ class CompiledPath:
             raise InputError(f"{model.task.name} gave targets or a mask that do not fit its inputs")
         tokens, *cues = model.channels(batch.inputs.long())
         steps = tokens.shape[2]
-        positions, masks = randomness(model, steps, noise)
+        positions, draws = randomness(model, steps, noise)
         mask, table = batch.mask.bool().contiguous(), position_table(model, steps, positions)
         scores = torch.empty(runs, 2, dtype=torch.float64)
         by_run = (
@@ -72,15 +74,21 @@ class CompiledPath:
             mask,
             weights.addresses,
             gradients.addresses if gradients else None,
-            Runs(list(zip(*masks, strict=True))).addresses if masks else None,
+            draws,
             None if table is None else table.expand(runs, -1, -1),
             None if positions is None else pad(positions.float(), (0, WIDEST_VECTOR)).expand(runs, -1),
             scores,
         )
         places = [(0, 0) if x is None else (x.data_ptr(), x.stride(0) * x.element_size()) for x in by_run]
         sizes = (*sizes_of(model, steps), examples, length, steps, answers)
+        dropped = dropped_values(model) if isinstance(model, Transformer) else 0
         jobs = [
-            Job(*sizes, *(start + run * stride for start, stride in places), may_round=may_round)
+            Job(
+                *sizes,
+                *(start + run * stride for start, stride in places),
+                may_round=may_round,
+                dropped=dropped,
+            )
             for run in range(runs)
         ]
 

@@ -19,7 +19,7 @@ struct Projections {
 };
 
 // What a head's slope multiplies, for a query's position less a key's.
-inline Vector alibi_distance(Vector offset) { return offset > Vector{} ? 0.5f - offset : offset; }
+inline Vector alibi_distance(Vector offset) { return at_most(0.5f - offset, offset); }
 
 struct Mixer {
   const Job& job;

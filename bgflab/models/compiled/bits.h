@@ -13,7 +13,6 @@ inline uint64_t nonzero_lanes(Lanes x) {
 
 // Compilers do not find these instructions by themselves.
 #if defined(__AVX__)
-#include <immintrin.h>
 inline uint64_t nonzero_lanes(__m256 x) { return _mm256_movemask_ps(_mm256_cmp_ps(x, __m256{}, _CMP_NEQ_UQ)); }
 #endif
 #if defined(__AVX512F__)

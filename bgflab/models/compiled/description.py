@@ -53,16 +53,16 @@ def sizes_of(model: SequenceModel, steps: int) -> Sizes:
 class Randomness(NamedTuple):
     positions: Tensor | None
     """(runs or 1, steps), if the model's are randomized."""
-    masks: Sequence[Tensor]
+    draws: Tensor | None
+    """For dropout."""
 
 
 def randomness(model: SequenceModel, steps: int, noise: Sequence[Tensor]) -> Randomness:
     """The parts of what the model's fast path draws. Evaluation draws nothing."""
-    if not (limit := getattr(model, "position_range", None)):
-        return Randomness(None, noise)
-    return Randomness(
-        noise[0] if noise else fixed_positions(steps, limit, torch.device("cpu"))[None], noise[1:]
-    )
+    parts, positions = iter(noise), None
+    if limit := getattr(model, "position_range", None):
+        positions = next(parts) if noise else fixed_positions(steps, limit, torch.device("cpu"))[None]
+    return Randomness(positions, next(parts, None))
 
 
 def position_table(model: SequenceModel, steps: int, randomized: Tensor | None) -> Tensor | None:

@@ -12,7 +12,7 @@ from bgflab.models.compiled.description import Sizes
 _BATCH_SIZES = ("examples", "input_length", "steps", "answers")
 _ADDRESSES = (
     *("tokens", "cues", "targets", "mask", "weights", "gradients"),
-    *("dropout", "sinusoids", "positions", "scores"),
+    *("draws", "sinusoids", "positions", "scores"),
 )
 _FOR_SUDOKU = ("cells", "given", "answer_gap")
 
@@ -22,7 +22,15 @@ class Job(ctypes.Structure):
 
     _fields_ = tuple(
         (name, ctypes.c_int64)
-        for name in (*Sizes._fields, *_BATCH_SIZES, *_ADDRESSES, *_FOR_SUDOKU, "guesses", "may_round")
+        for name in (
+            *Sizes._fields,
+            *_BATCH_SIZES,
+            *_ADDRESSES,
+            *_FOR_SUDOKU,
+            "guesses",
+            "may_round",
+            "dropped",
+        )
     )
 
 

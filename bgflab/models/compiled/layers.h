@@ -17,9 +17,9 @@ struct Job {
   // In the order of the readable model's parameters. No gradients means evaluation.
   float* const* weights;
   float* const* gradients;
-  // For a Transformer: dropout masks in the order of their use, or none; a table of sinusoids; and its positions
-  // if they are randomized, with a vector's worth of padding.
-  const float* const* dropout;
+  // For a Transformer: any random draws for dropout, in the order of their use; a table of sinusoids; and its
+  // positions if they are randomized, with a vector's worth of padding.
+  const int16_t* draws;
   const float *sinusoids, *positions;
   double* scores;
   // For Sudoku. The first `cells` positions see only each other, and any later one sees only backwards. The first
@@ -29,6 +29,8 @@ struct Job {
   int64_t* guesses;
   // Whether dense layers may round their factors to bfloat16.
   int64_t may_round;
+  // How many of a draw's 65,536 values, from the lowest on, drop a unit.
+  int64_t dropped;
 
   int64_t states() const { return steps - given; }
 

@@ -1,7 +1,7 @@
 // Matrices whose rows are padded to whole vectors, the memory they live in, and their product.
 #pragma once
 
-#include "vectors.h"
+#include "lanes.h"
 
 // Hands out the caller's scratch memory. Laying a model out at address 0 tells how much it needs.
 struct Arena {

@@ -4,8 +4,6 @@
 #include "matrices.h"
 
 #if defined(__AVX512BF16__) && !defined(FORCED_LANES)
-#include <immintrin.h>
-
 constexpr bool CAN_ROUND = true;
 
 struct TwoTerms {

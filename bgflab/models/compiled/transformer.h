@@ -17,22 +17,38 @@ inline Matrix group_matrix(Arena& arena, const Job& job, int64_t positions, int6
 
 inline int64_t first_parameter(const Job& job, int64_t depth) { return 1 + depth * (job.kind == RELATIVE ? 15 : 12); }
 
-// Multiplies x by dropout mask `index`, from its row `first_row` on.
-inline void drop_out(const Job& job, Matrix x, int64_t index, int64_t first_row) {
-  if (!job.dropout) return;
-  const float* mask = job.dropout[index] + first_row * job.hidden_size;
-  x.each([=](int64_t row, int64_t v) { x[row][v] *= vector_at(mask + (row * x.width + v) * LANES); });
-}
+// The factors that dropout gives a matrix whose draws start so many rows in.
+struct Mask {
+  const int16_t* draws;
+  int64_t width;
+  int32_t lowest_kept;
+  float factor;
+
+  Mask(const Job& job, int64_t first_row)
+      : draws(job.draws ? job.draws + first_row * job.hidden_size : nullptr), width(job.hidden_size),
+        lowest_kept(job.dropped - 32768), factor(65536.0 / (65536 - job.dropped)) {}
+
+  Vector operator()(int64_t row, int64_t v, Vector x) const {
+    typedef int16_t Draws __attribute__((vector_size(2 * LANES), aligned(2)));
+    typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
+    if (!draws) return x;
+    const Integers drawn = __builtin_convertvector(*reinterpret_cast<const Draws*>(draws + row * width + v * LANES), Integers);
+    return x * (drawn >= lowest_kept ? Vector{} + factor : Vector{});
+  }
+  void apply(Matrix x) const {
+    x.each([=](int64_t row, int64_t v) { x[row][v] = (*this)(row, v, x[row][v]); });
+  }
+};
 
 // output = LayerNorm(h + dropout(update))
 struct Residual {
   const Job& job;
-  int64_t index, mask;
+  int64_t index, first_draw;
   // `affine` holds the gain, the bias and their gradients, padded with zeros.
   Matrix standard, output, inverse_spread, affine;
 
-  Residual(Arena& arena, const Job& job, int64_t positions, int64_t index, int64_t mask)
-      : job(job), index(index), mask(mask), standard(group_matrix(arena, job, positions)),
+  Residual(Arena& arena, const Job& job, int64_t positions, int64_t index, int64_t first_draw)
+      : job(job), index(index), first_draw(first_draw), standard(group_matrix(arena, job, positions)),
         output(group_matrix(arena, job, positions)), inverse_spread(Matrix::by_rows(arena, 1, output.rows)),
         affine(Matrix::by_rows(arena, 4, job.hidden_size)) {}
 
@@ -44,38 +60,49 @@ struct Residual {
     for (int i = 0; i < 2; i++) memcpy(job.gradients[index + i], affine[2 + i], job.hidden_size * sizeof(float));
   }
 
-  Matrix forward(Matrix h, Matrix update, int64_t first_row) {
-    drop_out(job, update, mask, first_row);
+  // A loop over the rows for each stage, so that the CPU can overlap the rows' long chains of sums.
+  Matrix forward(const Matrix h, const Matrix update, int64_t first_row) {
+    const Mask mask(job, first_draw + first_row);
+    const Matrix zs = standard.first(h.rows), ys = output.first(h.rows);
     const Vector *gain = affine[0], *bias = affine[1];
     const float share = 1.0f / job.hidden_size;
     const int64_t last = h.width - 1;
     const auto is_padding = lane_numbers() >= float(job.hidden_size - last * LANES);
+    float* const by_row = floats(inverse_spread[0]);
     for (int64_t row = 0; row < h.rows; row++) {
-      Vector *z = standard[row], *y = output[row], total = {}, squares = {};
-      for (int64_t v = 0; v < h.width; v++) total += z[v] = h[row][v] + update[row][v];
-      const float mean = share * sum(total);
+      Vector total = {};
+      for (int64_t v = 0; v < h.width; v++) total += zs[row][v] = h[row][v] + mask(row, v, update[row][v]);
+      by_row[row] = share * folded<1>(total)[0];
+    }
+    for (int64_t row = 0; row < h.rows; row++) {
+      Vector *z = zs[row], squares = {};
+      const float mean = by_row[row];
       z[last] = is_padding ? Vector{} + mean : z[last];
       for (int64_t v = 0; v < h.width; v++) z[v] -= mean, squares += z[v] * z[v];
-      const float inverse = floats(inverse_spread[0])[row] = 1 / sqrtf(share * sum(squares) + 1e-5f);
-      for (int64_t v = 0; v < h.width; v++) z[v] *= inverse, y[v] = z[v] * gain[v] + bias[v];
+      by_row[row] = folded<1>(squares)[0];
     }
-    return output.first(h.rows);
+    for (int64_t row = 0; row < h.rows; row++) by_row[row] = 1 / sqrtf(share * by_row[row] + 1e-5f);
+    zs.each([=](int64_t row, int64_t v) { ys[row][v] = (zs[row][v] *= by_row[row]) * gain[v] + bias[v]; });
+    return ys;
   }
 
   // Turns the output's gradient `d` into h's, and fills the update's.
-  void back(Matrix d, Matrix d_update, int64_t first_row) {
+  void back(const Matrix d, const Matrix d_update, int64_t first_row) {
+    const Mask mask(job, first_draw + first_row);
     Vector *gain = affine[0], *d_gain = affine[2], *d_bias = affine[3];
     const float share = 1.0f / job.hidden_size;
     for (int64_t row = 0; row < d.rows; row++) {
       Vector *z = standard[row], *g = d[row], total = {}, along = {};
       for (int64_t v = 0; v < d.width; v++) {
-        d_gain[v] += g[v] * z[v], d_bias[v] += g[v];
-        g[v] *= gain[v], total += g[v], along += g[v] * z[v];
+        const Vector given = g[v], scaled = given * gain[v], unit = z[v];
+        d_gain[v] += given * unit, d_bias[v] += given;
+        total += scaled, along += scaled * unit;
       }
-      const float mean = share * sum(total), slope = share * sum(along), inverse = floats(inverse_spread[0])[row];
-      for (int64_t v = 0; v < d.width; v++) d_update[row][v] = g[v] = inverse * (g[v] - mean - slope * z[v]);
+      const Vector mean = share * folded<1>(total), slope = share * folded<1>(along);
+      const float inverse = floats(inverse_spread[0])[row];
+      for (int64_t v = 0; v < d.width; v++)
+        d_update[row][v] = mask(row, v, g[v] = inverse * (g[v] * gain[v] - mean - slope * z[v]));
     }
-    drop_out(job, d_update, mask, first_row);
   }
 };
 
@@ -133,7 +160,7 @@ struct Workspace {
 struct Layer {
   const Job& job;
   // The last layer computes only the answers' positions.
-  int64_t queries, width, extra, index, mask;
+  int64_t queries, width, extra, index, first_draw;
   Dense query, key, value, output, expand, contract;
   RelativePositions relative;
   Residual after_attention, after_feed_forward;
@@ -142,14 +169,15 @@ struct Layer {
 
   Layer(Arena& arena, const Job& job, int64_t depth)
       : job(job), queries(depth + 1 < job.num_layers ? job.states() : job.answers), width(job.hidden_size),
-        extra(job.kind == RELATIVE), index(first_parameter(job, depth)), mask(2 * depth + (job.kind == SINCOS)),
+        extra(job.kind == RELATIVE), index(first_parameter(job, depth)),
+        first_draw((2 * depth + (job.kind == SINCOS)) * job.examples * job.steps),
         query(projection(arena, 2 * extra)), key(projection(arena, 2 * extra + 1)),
         value(projection(arena, 2 * extra + 2)), output(projection(arena, 3 * extra + 3)),
         expand(arena, job, width, job.mlp_width, index + 3 * extra + 6),
         contract(arena, job, job.mlp_width, width, index + 3 * extra + 8, true),
         relative(arena, job, index, extra * width),
-        after_attention(arena, job, queries, index + 3 * extra + 4, mask),
-        after_feed_forward(arena, job, queries, index + 3 * extra + 10, mask + 1), input(),
+        after_attention(arena, job, queries, index + 3 * extra + 4, first_draw),
+        after_feed_forward(arena, job, queries, index + 3 * extra + 10, first_draw + job.examples * queries), input(),
         asking(group_matrix(arena, job, queries)), wide(group_matrix(arena, job, queries, job.mlp_width)),
         d_output(group_matrix(arena, job, queries)),
         x{group_matrix(arena, job, queries), group_matrix(arena, job, job.steps), group_matrix(arena, job, job.steps),
@@ -264,7 +292,7 @@ struct Transformer {
       const float* sinusoid = job.sinusoids + row % job.steps * job.hidden_size;
       for (int64_t v = 0; v < h.width; v++) h[row][v] += vector_at(sinusoid + v * LANES);
     }
-    drop_out(job, h, 0, first * job.steps);
+    Mask(job, first * job.steps).apply(h);
     return h;
   }
 
@@ -273,7 +301,7 @@ struct Transformer {
     readout.back(logits.first(h.rows), h, {d_h, ZEROS});
     for (int64_t depth = job.num_layers - 1; depth >= 0; depth--)
       layers[depth].back(depth ? layers[depth - 1].d_output : d, first, work);
-    if (job.kind == SINCOS) drop_out(job, d, 0, first * job.steps);
+    if (job.kind == SINCOS) Mask(job, first * job.steps).apply(d);
     rescale(d);
     for (int64_t e = 0; e < examples; e++) embedding.back(of_example(d, e), (first + e) * job.steps + job.given);
   }

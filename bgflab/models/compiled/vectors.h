@@ -50,20 +50,6 @@ inline float sum(Lanes x) {
   return total;
 }
 
-template <int APART>
-inline Vector swapped(Vector x) {
-  Vector result;
-  UNROLLED for (int lane = 0; lane < LANES; lane++) result[lane] = x[lane ^ APART];
-  return result;
-}
-
-// In each lane, the sum of all lanes that are a multiple of APART from it.
-template <int APART>
-inline Vector folded(Vector x) {
-  if constexpr (APART >= LANES) return x;
-  else return folded<2 * APART>(x + swapped<APART>(x));
-}
-
 // exp(x) = 2^n exp(r) with |r| <= ln(2) / 2, where seven Taylor terms reach float32's precision.
 inline Vector exp(Vector x) {
   x = at_least(Vector{} - 87.0f, at_most(Vector{} + 87.0f, x));

@@ -40,6 +40,11 @@ def _residual(h: Tensor, update: Tensor, masks: Iterator[Tensor]) -> Tensor:
     return h + update if mask is None else torch.addcmul(h, update, mask)
 
 
+def dropped_values(model: Transformer) -> int:
+    """How many of a 16-bit draw's values drop a unit."""
+    return min(round(model.dropout.p * 2**16), 2**16 - 1)
+
+
 class FastTransformer(FastPath):
     def __init__(self, model: Transformer) -> None:
         self.model = model
@@ -57,39 +62,45 @@ class FastTransformer(FastPath):
         return per_query * (steps * (self.depth - 1) + answers) + 2 * self.width**2 * steps * self.depth
 
     def draw_noise(self, generators: Iterable[torch.Generator], inputs: Tensor) -> list[Tensor]:
-        """Any random positions (runs, T), and then the dropout masks."""
-        if not (limit := self.model.position_range):
-            return self._draw_masks(generators, inputs)
-        sources, count = list(generators), self.model.padded_length(inputs.shape[2])
-        positions = [random_positions(count, limit, inputs.device, source) for source in sources]
-        return [torch.stack(positions), *self._draw_masks(sources, inputs)]
+        """Any random positions (runs, T), and then any draws for dropout: 16 bits for each unit."""
+        sources, noise = list(generators), []
+        if limit := self.model.position_range:
+            count = self.model.padded_length(inputs.shape[2])
+            noise.append(
+                torch.stack([random_positions(count, limit, inputs.device, each) for each in sources])
+            )
+        if self.model.dropout.p:
+            units = sum(self._mask_sizes(inputs))
+            bits = torch.empty(len(inputs), -(-units // 4), dtype=torch.int64, device=inputs.device)
+            for row, source in zip(bits, sources, strict=True):
+                row.random_(-(2**63), None, generator=source)
+            noise.append(bits.view(torch.int16)[:, :units])
+        return noise
 
-    def _draw_masks(self, generators: Iterable[torch.Generator], inputs: Tensor) -> list[Tensor]:
-        """In the order they are used. Each costs 16 random bits, not a float's draw."""
-        rate = self.model.dropout.p
-        if rate == 0:
-            return []
-        runs, batch_size, length = inputs.shape
+    def _mask_sizes(self, inputs: Tensor) -> list[int]:
+        _, batch_size, length = inputs.shape
         whole = 2 * (self.depth - 1) + (self.model.encoding == "sincos")
         positions = [self.model.padded_length(length)] * whole + [self.model.task.output_length(length)] * 2
-        sizes = [batch_size * count * self.width for count in positions]
-        bits = torch.empty(runs, -(-sum(sizes) // 4), dtype=torch.int64, device=inputs.device)
-        for row, generator in zip(bits, generators, strict=True):
-            row.random_(-(2**63), None, generator=generator)
-        dropped = min(round(rate * 2**16), 2**16 - 1)
-        draws = bits.view(torch.int16)[:, : sum(sizes)].to(self.model.readout.weight.dtype)
-        masks = draws.ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped))
-        return [mask.view(runs, -1, self.width) for mask in masks.split(sizes, dim=1)]
+        return [batch_size * count * self.width for count in positions]
+
+    def masks(self, draws: Tensor, inputs: Tensor) -> list[Tensor]:
+        """In the order they are used."""
+        dropped = dropped_values(self.model)
+        masks = draws.to(self.model.readout.weight.dtype).ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped))
+        return [
+            mask.view(len(inputs), -1, self.width) for mask in masks.split(self._mask_sizes(inputs), dim=1)
+        ]
 
     def logits(self, weights: Weights, inputs: Tensor, noise: Sequence[Tensor] = ()) -> Tensor:
         runs, batch_size, length = inputs.shape
-        answers, masks = self.model.task.output_length(length), iter(noise)
+        answers, parts = self.model.task.output_length(length), iter(noise)
         if noise and self.model.position_range:
-            positions = next(masks)
+            positions = next(parts)
         else:
             positions = fixed_positions(
                 self.model.padded_length(length), self.model.position_range, inputs.device
             )[None]
+        masks = (mask for draws in parts for mask in self.masks(draws, inputs))
         h = self._embedded(weights, self.model.one_hot(inputs), positions, masks)
         for index in range(self.depth):
             layer, context = f"layers.{index}", h
