@@ -88,8 +88,9 @@ struct LSTM : Cell {
 
   void step(Step s) {
     for (Gate& gate : gates) {
-      gate.input.write(s.after(gate.values), s.place);
-      if (s.t) gate.recurrent.add(s.after(gate.values), s.before(hidden));
+      // `d_sum` is free now, and in a nearer cache than the history.
+      gate.input.write(s.t ? gate.d_sum.first(s.rows) : s.after(gate.values), s.place);
+      if (s.t) gate.recurrent.apply({s.after(gate.values), gate.d_sum}, s.before(hidden));
     }
     Matrix i = values(0, s), g = values(1, s), f = values(2, s), o = values(3, s);
     Matrix old = s.before(cell), c = s.after(cell), tanh_c = s.after(tanh_cell), h = s.after(hidden);

@@ -146,40 +146,33 @@ struct Dense {
       : Dense(arena, job, inputs, outputs, {index, inputs}, true, is_after_relu) {}
 
   void load() {
-    by_input.clear(), by_output.clear(), gradient.clear(), biases.clear();
-    if (input_heads * output_heads > 1)
-      return each_interleaved(job.weights, [&](int64_t row, int64_t column, float weight) {
-        by_input.entry(column, row) = weight;
-        if (job.gradients) by_output.entry(row, column) = weight;
-      });
-    each_transposed(job.weights, by_input, [](float weight, float& entry) { entry = weight; });
-    by_output.each([&](int64_t row, int64_t v) {
-      copy_part(floats(by_output.at(row, v)), &slice.weight(job.weights, row, v * LANES), v);
-    });
+    biases.clear(), gradient.clear();
     if (has_bias) memcpy(biases[0], slice.bias(job.weights), outputs * sizeof(float));
+    each_square([&](int64_t row, int64_t column) {
+      Vector square[LANES];
+      UNROLLED for (int i = 0; i < LANES; i++) square[i] = weights_at(row + i, column);
+      if (job.gradients) put_rows(square, by_output, row, column);
+      transpose<1>(square), put_rows(square, by_input, column, row);
+    });
   }
   void store() {
-    if (input_heads * output_heads > 1)
-      return each_interleaved(job.gradients,
-                              [&](int64_t row, int64_t column, float& d) { d = gradient.entry(row, column); });
-    if (is_after_relu) each_transposed(job.gradients, gradient, [](float& d, float entry) { d = entry; });
-    else
-      gradient.each([&](int64_t row, int64_t v) {
-        copy_part(&slice.weight(job.gradients, row, v * LANES), floats(gradient.at(row, v)), v);
-      });
     if (has_bias) memcpy(slice.bias(job.gradients), biases[1], outputs * sizeof(float));
+    each_square([&](int64_t row, int64_t column) {
+      Vector square[LANES];
+      if (is_after_relu) take_rows(square, gradient, column, row), transpose<1>(square);
+      else take_rows(square, gradient, row, column);
+      for (int64_t i = 0; i < min(LANES, outputs - row); i++) put_gradients_at(row + i, column, square[i]);
+    });
   }
 
   void add_bias(Matrix y) {
     const Vector* bias = biases[0];
     if (has_bias) y.each([=](int64_t row, int64_t v) { y[row][v] += bias[v]; });
   }
-  void add(Matrix y, Matrix x, bool is_rectified = false) {
-    add_bias(y), multiply_skipping({y, y, is_rectified}, x, by_input, job.may_round);
-  }
-  void write(Matrix y, Matrix x, bool is_rectified = false) {
-    multiply_skipping({y, biases.repeating(0), is_rectified}, x, by_input, job.may_round);
-  }
+  // Without the bias.
+  void apply(const Sums& y, Matrix x) { multiply_skipping(y, x, by_input, job.may_round); }
+  void add(Matrix y, Matrix x, bool is_rectified = false) { add_bias(y), apply({y, y, is_rectified}, x); }
+  void write(Matrix y, Matrix x, bool is_rectified = false) { apply({y, biases.repeating(0), is_rectified}, x); }
 
   // Adds to the layer's own gradients, and gives x's as `d_x` says.
   void back(Matrix d_y, Matrix x, const Sums& d_x) {
@@ -201,29 +194,43 @@ struct Dense {
   }
 
  private:
-  // Pairs the parameter's entries with those of m, which has a row for each input. Blocks keep both in the cache.
   template <class Action>
-  void each_transposed(float* const* tensors, Matrix m, Action action) const {
-    for (int64_t first = 0; first < inputs; first += 128)
-      for (int64_t row = 0, count = min(128, inputs - first); row < outputs; row++) {
-        float *weights = &slice.weight(tensors, row, first), *column = &m.entry(first, row);
-        for (int64_t i = 0; i < count; i++) action(weights[i], column[i * 2 * LANES]);
-      }
+  void each_square(Action act) const {
+    for (int64_t row = 0; row < outputs; row += LANES)
+      for (int64_t column = 0; column < inputs; column += LANES) act(row, column);
+  }
+  static void put_rows(const Vector* square, const Matrix m, int64_t row, int64_t column) {
+    UNROLLED for (int i = 0; i < LANES; i++)
+      if (row + i < m.rows) *m.at(row + i, column / LANES) = square[i];
+  }
+  static void take_rows(Vector* square, const Matrix m, int64_t row, int64_t column) {
+    UNROLLED for (int i = 0; i < LANES; i++) square[i] = row + i < m.rows ? *m.at(row + i, column / LANES) : Vector{};
   }
 
-  // Such layers have no bias.
-  template <class Action>
-  void each_interleaved(float* const* tensors, Action action) const {
-    for (int64_t row = 0; row < outputs; row++) {
-      float* next = &slice.weight(tensors, row % output_heads * (outputs / output_heads) + row / output_heads, 0);
-      for (int64_t head = 0; head < input_heads; head++)
-        for (int64_t column = head; column < inputs; column += input_heads) action(row, column, *next++);
-    }
+  // Where the parameter has an input or an output. Heads are a power of two.
+  static int64_t in_parameter(int64_t place, int64_t heads, int64_t count) {
+    const int shift = __builtin_ctzll(heads);
+    return (place & (heads - 1)) * (count >> shift) + (place >> shift);
   }
+  float* row_of(float* const* tensors, int64_t row) const {
+    return &slice.weight(tensors, in_parameter(row, output_heads, outputs), 0);
+  }
+  bool is_whole_vector(int64_t column) const { return input_heads == 1 && column + LANES <= inputs; }
 
-  void copy_part(float* target, const float* source, int64_t v) const {
-    if ((v + 1) * LANES <= inputs) memcpy(target, source, sizeof(Vector));
-    else memcpy(target, source, (inputs - v * LANES) * sizeof(float));
+  Vector weights_at(int64_t row, int64_t column) const {
+    Vector found = {};
+    if (row >= outputs) return found;
+    const float* weights = row_of(job.weights, row);
+    if (is_whole_vector(column)) return vector_at(weights + column);
+    for (int64_t lane = 0; lane < min(LANES, inputs - column); lane++)
+      found[lane] = weights[in_parameter(column + lane, input_heads, inputs)];
+    return found;
+  }
+  void put_gradients_at(int64_t row, int64_t column, Vector found) const {
+    float* gradients = row_of(job.gradients, row);
+    if (is_whole_vector(column)) return put_at(gradients + column, found);
+    for (int64_t lane = 0; lane < min(LANES, inputs - column); lane++)
+      gradients[in_parameter(column + lane, input_heads, inputs)] = found[lane];
   }
 };
 

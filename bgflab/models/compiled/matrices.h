@@ -32,7 +32,6 @@ struct Matrix {
 
   Vector* operator[](int64_t row) const { return data + row * row_stride; }
   Vector* at(int64_t row, int64_t v) const { return (*this)[row] + v / 2 * panel_stride + v % 2; }
-  float& entry(int64_t row, int64_t column) const { return floats(at(row, column / LANES))[column % LANES]; }
 
   Matrix first(int64_t count) const { return {data, count, width, row_stride, panel_stride}; }
   Matrix from(int64_t row, int64_t count) const { return {(*this)[row], count, width, row_stride, panel_stride}; }

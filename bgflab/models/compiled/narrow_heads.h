@@ -18,11 +18,11 @@ inline bool has_narrow_heads(const Job& job) {
 template <int HEADS>
 struct Bundle {
   static constexpr int QUERIES = LANES / HEADS, WIDTH = NARROW / QUERIES;
-  Vector features[NARROW] = {};
+  Vector features[NARROW];
 
   Bundle() = default;
   // Zeros stand for rows past the end.
-  INLINED Bundle(const Matrix& rows, int64_t first, float factor) {
+  INLINED Bundle(const Matrix& rows, int64_t first, float factor) : features{} {
     UNROLLED for (int q = 0; q < QUERIES; q++)
       if (first + q < rows.rows) UNROLLED for (int v = 0; v < WIDTH; v++) features[v * QUERIES + q] = factor * rows[first + q][v];
     turn();
@@ -44,14 +44,14 @@ struct Bundle {
     return halves[0] + halves[1];
   }
   static INLINED Bundle mixture(const Vector* weights, const Matrix rows) {
-    Bundle total;
+    Bundle total{};
     for (int64_t row = 0; row < rows.rows; row++)
       UNROLLED for (int f = 0; f < NARROW; f++)
         total.features[f] += weights[row] * repeated<HEADS>(floats(rows[row]) + f * HEADS);
     return total;
   }
   static INLINED Bundle mixture(const Matrix weights, int64_t column, const Bundle* bundles) {
-    Bundle total;
+    Bundle total{};
     for (int64_t row = 0; row < weights.rows; row++)
       UNROLLED for (int f = 0; f < NARROW; f++) total.features[f] += weights[row][column] * bundles[row].features[f];
     return total;

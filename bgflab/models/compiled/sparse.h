@@ -17,7 +17,7 @@ inline float density(Matrix x) {
 inline bool is_sparse(Matrix x, int64_t width, bool may_round, float slowness = 1) {
   if (width < 4 || x.width < 4) return false;
   // What a term costs in strips of 8, 4 and 1 vectors, where a dense product pays 1 per vector, or half if rounded.
-  const float cost = slowness * (12 * (width / 8) + 7 * (width / 4 % 2) + 5 * (width % 4));
+  const float cost = slowness * (12 * (width / 8) + 9 * (width / 4 % 2) + 5 * (width % 4));
   return density(x) * cost < (CAN_ROUND && may_round ? 0.5f : 1) * width;
 }
 

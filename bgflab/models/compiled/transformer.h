@@ -7,104 +7,9 @@
 #include <new>
 
 #include "narrow_heads.h"
-
-// Examples taken together, so that the dense layers get about this many rows.
-inline int64_t examples_per_group(const Job& job) { return min(job.examples, 1 + 192 / job.states()); }
-
-inline Matrix group_matrix(Arena& arena, const Job& job, int64_t positions, int64_t columns = 0) {
-  return Matrix::by_rows(arena, examples_per_group(job) * positions, columns ? columns : job.hidden_size);
-}
+#include "residual.h"
 
 inline int64_t first_parameter(const Job& job, int64_t depth) { return 1 + depth * (job.kind == RELATIVE ? 15 : 12); }
-
-// The factors that dropout gives a matrix whose draws start so many rows in.
-struct Mask {
-  const int16_t* draws;
-  int64_t width;
-  int32_t lowest_kept;
-  float factor;
-
-  Mask(const Job& job, int64_t first_row)
-      : draws(job.draws ? job.draws + first_row * job.hidden_size : nullptr), width(job.hidden_size),
-        lowest_kept(job.dropped - 32768), factor(65536.0 / (65536 - job.dropped)) {}
-
-  Vector operator()(int64_t row, int64_t v, Vector x) const {
-    typedef int16_t Draws __attribute__((vector_size(2 * LANES), aligned(2)));
-    typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
-    if (!draws) return x;
-    const Integers drawn = __builtin_convertvector(*reinterpret_cast<const Draws*>(draws + row * width + v * LANES), Integers);
-    return x * (drawn >= lowest_kept ? Vector{} + factor : Vector{});
-  }
-  void apply(Matrix x) const {
-    x.each([=](int64_t row, int64_t v) { x[row][v] = (*this)(row, v, x[row][v]); });
-  }
-};
-
-// output = LayerNorm(h + dropout(update))
-struct Residual {
-  const Job& job;
-  int64_t index, first_draw;
-  // `affine` holds the gain, the bias and their gradients, padded with zeros.
-  Matrix standard, output, inverse_spread, affine;
-
-  Residual(Arena& arena, const Job& job, int64_t positions, int64_t index, int64_t first_draw)
-      : job(job), index(index), first_draw(first_draw), standard(group_matrix(arena, job, positions)),
-        output(group_matrix(arena, job, positions)), inverse_spread(Matrix::by_rows(arena, 1, output.rows)),
-        affine(Matrix::by_rows(arena, 4, job.hidden_size)) {}
-
-  void load() {
-    affine.clear();
-    for (int i = 0; i < 2; i++) memcpy(affine[i], job.weights[index + i], job.hidden_size * sizeof(float));
-  }
-  void store() {
-    for (int i = 0; i < 2; i++) memcpy(job.gradients[index + i], affine[2 + i], job.hidden_size * sizeof(float));
-  }
-
-  // A loop over the rows for each stage, so that the CPU can overlap the rows' long chains of sums.
-  Matrix forward(const Matrix h, const Matrix update, int64_t first_row) {
-    const Mask mask(job, first_draw + first_row);
-    const Matrix zs = standard.first(h.rows), ys = output.first(h.rows);
-    const Vector *gain = affine[0], *bias = affine[1];
-    const float share = 1.0f / job.hidden_size;
-    const int64_t last = h.width - 1;
-    const auto is_padding = lane_numbers() >= float(job.hidden_size - last * LANES);
-    float* const by_row = floats(inverse_spread[0]);
-    for (int64_t row = 0; row < h.rows; row++) {
-      Vector total = {};
-      for (int64_t v = 0; v < h.width; v++) total += zs[row][v] = h[row][v] + mask(row, v, update[row][v]);
-      by_row[row] = share * folded<1>(total)[0];
-    }
-    for (int64_t row = 0; row < h.rows; row++) {
-      Vector *z = zs[row], squares = {};
-      const float mean = by_row[row];
-      z[last] = is_padding ? Vector{} + mean : z[last];
-      for (int64_t v = 0; v < h.width; v++) z[v] -= mean, squares += z[v] * z[v];
-      by_row[row] = folded<1>(squares)[0];
-    }
-    for (int64_t row = 0; row < h.rows; row++) by_row[row] = 1 / sqrtf(share * by_row[row] + 1e-5f);
-    zs.each([=](int64_t row, int64_t v) { ys[row][v] = (zs[row][v] *= by_row[row]) * gain[v] + bias[v]; });
-    return ys;
-  }
-
-  // Turns the output's gradient `d` into h's, and fills the update's.
-  void back(const Matrix d, const Matrix d_update, int64_t first_row) {
-    const Mask mask(job, first_draw + first_row);
-    Vector *gain = affine[0], *d_gain = affine[2], *d_bias = affine[3];
-    const float share = 1.0f / job.hidden_size;
-    for (int64_t row = 0; row < d.rows; row++) {
-      Vector *z = standard[row], *g = d[row], total = {}, along = {};
-      for (int64_t v = 0; v < d.width; v++) {
-        const Vector given = g[v], scaled = given * gain[v], unit = z[v];
-        d_gain[v] += given * unit, d_bias[v] += given;
-        total += scaled, along += scaled * unit;
-      }
-      const Vector mean = share * folded<1>(total), slope = share * folded<1>(along);
-      const float inverse = floats(inverse_spread[0])[row];
-      for (int64_t v = 0; v < d.width; v++)
-        d_update[row][v] = mask(row, v, g[v] = inverse * (g[v] * gain[v] - mean - slope * z[v]));
-    }
-  }
-};
 
 // Keys, or values. Those of an example's given positions come from a table, and a layer projects the others.
 struct GivenRows {
@@ -141,16 +46,38 @@ struct GivenRows {
   }
 };
 
+// The first layer's queries, keys and values, where its input depends on the tokens alone. Each token of the
+// vocabulary is projected once, in place of every position.
+struct Lookups {
+  TokenLayer query, key, value;
+
+  static bool apply_to(const Job& job) {
+    return job.kind != SINCOS && !job.given && job.num_layers > 1 && job.vocabulary_size < job.examples * job.steps;
+  }
+  Lookups(Arena& arena, const Job& job) : query(table(arena, job)), key(table(arena, job)), value(table(arena, job)) {}
+
+  void write(const Projections& x, int64_t place) {
+    query.write(x.query, place), key.write(x.key, place), value.write(x.value, place);
+  }
+  void back(const Projections& d, int64_t place) {
+    query.back(d.query, place), key.back(d.key, place), value.back(d.value, place);
+  }
+
+ private:
+  static TokenLayer table(Arena& arena, const Job& job) { return {arena, job, {}, 1, false}; }
+};
+
 // What one layer's passes need only for a moment, and so all layers share.
 struct Workspace {
   Mixer mixer;
   NarrowMixer narrow;
   GivenRows keys, values;
+  Lookups lookups;
   Matrix update, d_wide;
   Projections d;
 
   Workspace(Arena& arena, const Job& job)
-      : mixer(arena, job), narrow(arena, job), keys(arena, job, 0), values(arena, job, 1),
+      : mixer(arena, job), narrow(arena, job), keys(arena, job, 0), values(arena, job, 1), lookups(arena, job),
         update(group_matrix(arena, job, job.steps)),
         d_wide(group_matrix(arena, job, job.gradients ? job.steps : 0, job.mlp_width)),
         d{group_matrix(arena, job, job.steps), group_matrix(arena, job, job.steps),
@@ -159,6 +86,7 @@ struct Workspace {
 
 struct Layer {
   const Job& job;
+  const bool looks_up;
   // The last layer computes only the answers' positions.
   int64_t queries, width, extra, index, first_draw;
   Dense query, key, value, output, expand, contract;
@@ -168,7 +96,8 @@ struct Layer {
   Projections x;
 
   Layer(Arena& arena, const Job& job, int64_t depth)
-      : job(job), queries(depth + 1 < job.num_layers ? job.states() : job.answers), width(job.hidden_size),
+      : job(job), looks_up(depth == 0 && Lookups::apply_to(job)),
+        queries(depth + 1 < job.num_layers ? job.states() : job.answers), width(job.hidden_size),
         extra(job.kind == RELATIVE), index(first_parameter(job, depth)),
         first_draw((2 * depth + (job.kind == SINCOS)) * job.examples * job.steps),
         query(projection(arena, 2 * extra)), key(projection(arena, 2 * extra + 1)),
@@ -199,8 +128,11 @@ struct Layer {
     const int64_t examples = h.rows / job.states(), rows = examples * queries;
     Matrix own = asking.first(rows), update = work.update.first(rows);
     each_query(examples, [=](int64_t row, int64_t source, int64_t v) { own[row][v] = h[source][v]; });
-    query.write(x.query.first(rows), own);
-    work.keys.write(x.key, key, h, first), work.values.write(x.value, value, h, first);
+    if (looks_up) work.lookups.write(x.of_example(0, rows, rows), first * job.steps);
+    else {
+      query.write(x.query.first(rows), own);
+      work.keys.write(x.key, key, h, first), work.values.write(x.value, value, h, first);
+    }
     for (int64_t e = 0; e < examples; e++) {
       const Projections one = x.of_example(e, queries, job.steps);
       has_narrow_heads(job) ? work.narrow.forward(one) : work.mixer.forward(one, relative);
@@ -225,9 +157,10 @@ struct Layer {
       const Projections one = x.of_example(e, queries, job.steps), d_one = work.d.of_example(e, queries, job.steps);
       has_narrow_heads(job) ? work.narrow.backward(one, d_one) : work.mixer.backward(one, d_one, relative);
     }
-    query.back(work.d.query.first(rows), asking.first(rows), {d});
+    if (!looks_up) query.back(work.d.query.first(rows), asking.first(rows), {d});
     d_input = d_input.first(input.rows), d_input.clear();
     each_query(examples, [=](int64_t row, int64_t source, int64_t v) { d_input[source][v] = d[row][v]; });
+    if (looks_up) return work.lookups.back(work.d.of_example(0, rows, rows), first * job.steps);
     work.keys.back(work.d.key, key, input, d_input, first);
     work.values.back(work.d.value, value, input, d_input, first);
   }
@@ -272,6 +205,11 @@ struct Transformer {
 
   void run() {
     each_layer([](auto& layer) { layer.load(); });
+    const Matrix vocabulary = embedding.table.first(job.vocabulary_size);
+    rescale(vocabulary);
+    each_lookup([&](TokenLayer& lookup, Dense& projection) {
+      lookup.table.clear(), lookup.gradient.clear(), projection.write(lookup.table.first(vocabulary.rows), vocabulary);
+    });
     for (int64_t first = 0; first < job.examples; first += examples_per_group(job)) {
       int64_t examples = min(examples_per_group(job), job.examples - first);
       Matrix h = embed(first, examples);
@@ -280,13 +218,24 @@ struct Transformer {
       for (int64_t row = 0; row < h.rows; row++) job.score(logits[row], first * job.answers + row);
       if (job.gradients) backward(h, first, examples);
     }
-    if (job.gradients) each_layer([](auto& layer) { layer.store(); });
+    if (!job.gradients) return;
+    const Matrix d_vocabulary = embedding.gradient.first(vocabulary.rows);
+    each_lookup([&](TokenLayer& lookup, Dense& projection) {
+      projection.back(lookup.gradient.first(vocabulary.rows), vocabulary, {d_vocabulary});
+    });
+    rescale(d_vocabulary);
+    each_layer([](auto& layer) { layer.store(); });
+  }
+
+  template <class Action>
+  void each_lookup(Action act) {
+    if (!layers->looks_up) return;
+    act(work.lookups.query, layers->query), act(work.lookups.key, layers->key), act(work.lookups.value, layers->value);
   }
 
   Matrix embed(int64_t first, int64_t examples) {
     Matrix h = embedded.first(examples * job.states());
     for (int64_t e = 0; e < examples; e++) embedding.write(of_example(h, e), (first + e) * job.steps + job.given);
-    rescale(h);
     if (job.kind != SINCOS) return h;
     for (int64_t row = 0; row < h.rows; row++) {
       const float* sinusoid = job.sinusoids + row % job.steps * job.hidden_size;
@@ -302,7 +251,6 @@ struct Transformer {
     for (int64_t depth = job.num_layers - 1; depth >= 0; depth--)
       layers[depth].back(depth ? layers[depth - 1].d_output : d, first, work);
     if (job.kind == SINCOS) Mask(job, first * job.steps).apply(d);
-    rescale(d);
     for (int64_t e = 0; e < examples; e++) embedding.back(of_example(d, e), (first + e) * job.steps + job.given);
   }
 
