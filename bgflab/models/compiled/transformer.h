@@ -73,12 +73,12 @@ struct Workspace {
   NarrowMixer narrow;
   GivenRows keys, values;
   Lookups lookups;
-  Matrix update, d_wide;
+  Matrix update, d_states, d_wide;
   Projections d;
 
   Workspace(Arena& arena, const Job& job)
       : mixer(arena, job), narrow(arena, job), keys(arena, job, 0), values(arena, job, 1), lookups(arena, job),
-        update(group_matrix(arena, job, job.steps)),
+        update(group_matrix(arena, job, job.steps)), d_states(group_matrix(arena, job, job.steps)),
         d_wide(group_matrix(arena, job, job.gradients ? job.steps : 0, job.mlp_width)),
         d{group_matrix(arena, job, job.steps), group_matrix(arena, job, job.steps),
           group_matrix(arena, job, job.steps), group_matrix(arena, job, job.steps)} {}
@@ -86,18 +86,18 @@ struct Workspace {
 
 struct Layer {
   const Job& job;
-  const bool looks_up;
+  const bool is_last, looks_up;
   // The last layer computes only the answers' positions.
   int64_t queries, width, extra, index, first_draw;
   Dense query, key, value, output, expand, contract;
   RelativePositions relative;
   Residual after_attention, after_feed_forward;
-  Matrix input, asking, wide, d_output;
+  Matrix input, answers, wide;
   Projections x;
 
   Layer(Arena& arena, const Job& job, int64_t depth)
-      : job(job), looks_up(depth == 0 && Lookups::apply_to(job)),
-        queries(depth + 1 < job.num_layers ? job.states() : job.answers), width(job.hidden_size),
+      : job(job), is_last(depth + 1 == job.num_layers), looks_up(depth == 0 && Lookups::apply_to(job)),
+        queries(is_last ? job.answers : job.states()), width(job.hidden_size),
         extra(job.kind == RELATIVE), index(first_parameter(job, depth)),
         first_draw((2 * depth + (job.kind == SINCOS)) * job.examples * job.steps),
         query(projection(arena, 2 * extra)), key(projection(arena, 2 * extra + 1)),
@@ -107,10 +107,9 @@ struct Layer {
         relative(arena, job, index, extra * width),
         after_attention(arena, job, queries, index + 3 * extra + 4, first_draw),
         after_feed_forward(arena, job, queries, index + 3 * extra + 10, first_draw + job.examples * queries), input(),
-        asking(group_matrix(arena, job, queries)), wide(group_matrix(arena, job, queries, job.mlp_width)),
-        d_output(group_matrix(arena, job, queries)),
+        answers(group_matrix(arena, job, is_last ? queries : 0)), wide(group_matrix(arena, job, queries, job.mlp_width)),
         x{group_matrix(arena, job, queries), group_matrix(arena, job, job.steps), group_matrix(arena, job, job.steps),
-          group_matrix(arena, job, queries), depth + 1 < job.num_layers ? 1 : 1 + job.answer_gap} {
+          group_matrix(arena, job, queries), is_last ? 1 + job.answer_gap : 1} {
     if (has_narrow_heads(job))
       query.output_heads = key.output_heads = value.output_heads = output.input_heads = job.num_heads;
   }
@@ -126,8 +125,8 @@ struct Layer {
   Matrix forward(Matrix h, int64_t first, Workspace& work) {
     input = h;
     const int64_t examples = h.rows / job.states(), rows = examples * queries;
-    Matrix own = asking.first(rows), update = work.update.first(rows);
-    each_query(examples, [=](int64_t row, int64_t source, int64_t v) { own[row][v] = h[source][v]; });
+    Matrix own = asking(rows), update = work.update.first(rows);
+    if (is_last) each_query(examples, [=](int64_t row, int64_t source, int64_t v) { own[row][v] = h[source][v]; });
     if (looks_up) work.lookups.write(x.of_example(0, rows, rows), first * job.steps);
     else {
       query.write(x.query.first(rows), own);
@@ -144,10 +143,10 @@ struct Layer {
     return after_feed_forward.forward(own, update, first * queries);
   }
 
-  // From `d_output` to `d_input`.
-  void back(Matrix d_input, int64_t first, Workspace& work) {
+  // From the output's gradient to the input's, which is `work.d_states`. So is `d`, but for the last layer.
+  Matrix back(Matrix d, int64_t first, Workspace& work) {
     const int64_t examples = input.rows / job.states(), rows = examples * queries;
-    Matrix d = d_output.first(rows), d_update = work.update.first(rows), d_wide = work.d_wide.first(rows);
+    Matrix d_update = work.update.first(rows), d_wide = work.d_wide.first(rows);
     after_feed_forward.back(d, d_update, first * queries);
     contract.back_through_relu(d_update, wide.first(rows), d_wide);
     expand.back(d_wide, after_attention.output.first(rows), {d});
@@ -157,22 +156,27 @@ struct Layer {
       const Projections one = x.of_example(e, queries, job.steps), d_one = work.d.of_example(e, queries, job.steps);
       has_narrow_heads(job) ? work.narrow.backward(one, d_one) : work.mixer.backward(one, d_one, relative);
     }
-    if (!looks_up) query.back(work.d.query.first(rows), asking.first(rows), {d});
-    d_input = d_input.first(input.rows), d_input.clear();
-    each_query(examples, [=](int64_t row, int64_t source, int64_t v) { d_input[source][v] = d[row][v]; });
-    if (looks_up) return work.lookups.back(work.d.of_example(0, rows, rows), first * job.steps);
+    if (looks_up) return work.lookups.back(work.d.of_example(0, rows, rows), first * job.steps), d;
+    query.back(work.d.query.first(rows), asking(rows), {d});
+    const Matrix d_input = work.d_states.first(input.rows);
+    if (is_last) {
+      d_input.clear();
+      each_query(examples, [=](int64_t row, int64_t source, int64_t v) { d_input[source][v] = d[row][v]; });
+    }
     work.keys.back(work.d.key, key, input, d_input, first);
     work.values.back(work.d.value, value, input, d_input, first);
+    return d_input;
   }
 
  private:
+  Matrix asking(int64_t rows) const { return is_last ? answers.first(rows) : input; }
   Dense projection(Arena& arena, int64_t order) const { return {arena, job, width, width, {index + order, width}, false}; }
 
   template <class Action>
   void each_query(int64_t examples, Action action) const {
     for (int64_t e = 0; e < examples; e++)
       for (int64_t q = 0; q < queries; q++)
-        for (int64_t v = 0; v < asking.width; v++)
+        for (int64_t v = 0; v < answers.width; v++)
           action(e * queries + q, (e + 1) * job.states() - 1 - (queries - 1 - q) * x.stride, v);
   }
 };
@@ -182,13 +186,13 @@ struct Transformer {
   TokenLayer embedding;
   Dense readout;
   Workspace work;
-  Matrix embedded, d_embedded, logits;
+  Matrix embedded, d_answers, logits;
   Layer* layers;
 
   Transformer(Arena& arena, const Job& job)
       : job(job), embedding(arena, job, {0, job.vocabulary_size}, 1, false),
         readout(arena, job, job.hidden_size, job.classes, first_parameter(job, job.num_layers)), work(arena, job),
-        embedded(group_matrix(arena, job, job.steps)), d_embedded(group_matrix(arena, job, job.steps)),
+        embedded(group_matrix(arena, job, job.steps)), d_answers(group_matrix(arena, job, job.answers)),
         logits(Matrix::by_rows(arena, examples_per_group(job) * job.answers, job.classes)),
         // Not std::vector, which would tie the kernels to one version of the C++ library.
         layers(static_cast<Layer*>(malloc(job.num_layers * sizeof(Layer)))) {
@@ -246,10 +250,9 @@ struct Transformer {
   }
 
   void backward(Matrix h, int64_t first, int64_t examples) {
-    Matrix d_h = layers[job.num_layers - 1].d_output.first(h.rows), d = d_embedded.first(examples * job.states());
-    readout.back(logits.first(h.rows), h, {d_h, ZEROS});
-    for (int64_t depth = job.num_layers - 1; depth >= 0; depth--)
-      layers[depth].back(depth ? layers[depth - 1].d_output : d, first, work);
+    Matrix d = d_answers.first(h.rows);
+    readout.back(logits.first(h.rows), h, {d, ZEROS});
+    for (int64_t depth = job.num_layers - 1; depth >= 0; depth--) d = layers[depth].back(d, first, work);
     if (job.kind == SINCOS) Mask(job, first * job.steps).apply(d);
     for (int64_t e = 0; e < examples; e++) embedding.back(of_example(d, e), (first + e) * job.steps + job.given);
   }
