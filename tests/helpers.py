@@ -1,3 +1,6 @@
+import ctypes
+import os
+import shlex
 import subprocess
 import sys
 import time
@@ -9,6 +12,7 @@ import torch
 
 import bgflab
 from bgflab import studies
+from bgflab.models.compiled import library
 from bgflab.runs.grid import describe_grid
 from bgflab.runs.identity import run_id
 from bgflab.runs.job import run_job
@@ -158,3 +162,13 @@ def assert_same_run(first, second):
     assert torch.equal(weights_of(first.model), weights_of(second.model))
     assert first.history.equals(second.history)
     assert first.summary | {"wall_time": 0} == second.summary | {"wall_time": 0}
+
+
+def built_from(code, directory):
+    """C++ that includes the kernels' headers."""
+    source = directory / "code.cpp"
+    source.write_text(code)
+    command = [*shlex.split(os.environ.get("CXX") or "c++"), *library._FLAGS, library._FOR_THIS_CPU]
+    built = source.with_suffix(".so")
+    subprocess.run([*command, "-shared", f"-I{library._SOURCES}", source, "-o", built], check=True)
+    return ctypes.CDLL(str(built))

@@ -1,11 +1,12 @@
+import ctypes
 import os
 import shutil
 
 import numpy as np
 import pytest
 import torch
-from helpers import ON_CPU, QUICK, seeded, tiny
-from torch.nn.functional import cross_entropy
+from helpers import ON_CPU, QUICK, built_from, seeded, tiny
+from torch.nn.functional import cross_entropy, pad
 
 import bgflab
 from bgflab import models, tasks
@@ -20,6 +21,18 @@ from bgflab.training.lengths import LengthTrainer
 pytestmark = pytest.mark.skipif(not shutil.which(os.environ.get("CXX") or "c++"), reason="needs a compiler")
 each_model = pytest.mark.parametrize("name", RECURRENT + TRANSFORMERS)
 WITH_POSITIONS = TRANSFORMERS[1:]
+PRODUCTS = """
+#include "sparse.h"
+extern "C" void products(Vector* results, Vector* start, Vector* gate, float* a, Vector* b,
+                         int64_t rows, int64_t terms, int64_t columns, int64_t down, int64_t along) {
+  const int64_t width = columns / LANES;
+  auto matrix = [=](Vector* data, int64_t count) { return Matrix{data, count, width, width, 2}; };
+  Sums sums = {matrix(results, rows), matrix(start, rows), true, matrix(gate, rows)};
+  multiply(sums, {a, down, along}, matrix(b, terms));
+  sums.result.data += rows * width;
+  multiply_sparse(sums, {a, down, along}, matrix(b, terms));
+}
+"""
 
 
 def perturbed(name, task, seed=0, **settings):
@@ -80,7 +93,7 @@ def test_loss_accuracy_and_gradients_equal_the_readable_model(name, task, runs, 
 def test_heads_of_eight_features(name, heads):
     for limit in (None, 90)[: 1 + (name in WITH_POSITIONS)]:
         sizes = {"hidden_size": 8 * heads, "num_heads": heads} | ({"position_range": limit} if limit else {})
-        assert_equal_to_readable([perturbed(name, "SM", **sizes)], lengths=[18, 1, 4])
+        assert_equal_to_readable([perturbed(name, "SM", **sizes)], lengths=[35, 1, 4])
     assert_equal_to_readable([perturbed(name, "PC", hidden_size=8 * heads, num_heads=heads)], lengths=[9])
 
 
@@ -102,6 +115,33 @@ def test_skipping_the_zeros_of_a_hidden_state(name, hidden_size, examples):
 def test_skipping_the_zeros_of_a_feed_forward_layer(width, length):
     model = mostly_silent("transformer_alibi", "RS", hidden_size=width, num_heads=8, num_layers=2)
     assert_equal_to_readable([model], [length], examples=2)
+
+
+@pytest.fixture(scope="module")
+def products(tmp_path_factory):
+    return built_from(PRODUCTS, tmp_path_factory.mktemp("products")).products
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize(
+    ("rows", "terms", "columns"), [(1, 1, 16), (17, 64, 64), (70, 97, 208), (259, 515, 144)]
+)
+@pytest.mark.parametrize("density", [0, 0.05, 0.5, 1])
+def test_skipping_zeros_changes_no_bit(products, rows, terms, columns, density, is_transposed):
+    source = seeded()
+    a, b, start, gate = (
+        torch.randn(shape, generator=source)
+        for shape in ((rows, terms), (terms, columns), (rows, columns), (rows, columns))
+    )
+    a *= torch.rand(a.shape, generator=source) < density
+    # What lies beside a factor must not count.
+    padded = pad(a.T if is_transposed else a, (0, 64), value=torch.nan).contiguous()
+    results = torch.full((2, rows, columns), torch.nan)
+    strides = (1, rows + 64) if is_transposed else (terms + 64, 1)
+    addresses = (ctypes.c_void_p(each.data_ptr()) for each in (results, start, gate, padded, b))
+    products(*addresses, *map(ctypes.c_int64, (rows, terms, columns, *strides)))
+    assert torch.equal(*results)
+    torch.testing.assert_close(results[0], (start + a @ b).relu() * (gate > 0), rtol=0, atol=2e-4)
 
 
 def test_a_unit_that_is_not_a_number_is_not_skipped():

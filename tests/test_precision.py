@@ -1,16 +1,13 @@
 import ctypes
-import os
-import shlex
-import subprocess
 
 import own_parts
 import pytest
 import torch
-from helpers import CPU, ON_CPU, QUICK, seeded, tiny
+from helpers import CPU, ON_CPU, QUICK, built_from, seeded, tiny
 
 import bgflab
 from bgflab import models
-from bgflab.models.compiled import library
+from bgflab.models.compiled.library import kernels
 from bgflab.runs.grid import describe, trainer_for
 from bgflab.runs.identity import run_id
 
@@ -24,7 +21,7 @@ extern "C" void product(Vector* result, float* a, Vector* b, int64_t rows, int64
   multiply_dense({{result, rows, width, width, 2}}, {a, down, along}, {b, terms, width, width, 2}, true);
 }
 """
-needs_kernels = pytest.mark.skipif("library.kernels() is None", reason="needs a compiler")
+needs_kernels = pytest.mark.skipif(kernels() is None, reason="needs a compiler")
 
 
 def both_precisions(device=CPU, **settings):
@@ -44,12 +41,7 @@ def both_precisions(device=CPU, **settings):
 
 @pytest.fixture(scope="module")
 def product(tmp_path_factory):
-    source = tmp_path_factory.mktemp("product") / "product.cpp"
-    source.write_text(PRODUCT)
-    compiler = shlex.split(os.environ.get("CXX") or "c++")
-    options = ["-std=c++17", "-march=native", "-shared", "-fPIC", f"-I{library._SOURCES}"]
-    subprocess.run([*compiler, *options, source, "-o", source.with_suffix(".so")], check=True)
-    return ctypes.CDLL(str(source.with_suffix(".so"))).product
+    return built_from(PRODUCT, tmp_path_factory.mktemp("product")).product
 
 
 @needs_kernels

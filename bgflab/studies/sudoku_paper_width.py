@@ -39,13 +39,14 @@ _TO_LEARN: dict[str, Grid] = {
         "hidden_single_steps": 2_000,
         "seed": range(24, 27),
     },
-    "plain board": {"full_house_steps": 5_000},
+    "plain board": {"full_house_steps": 5_000, "seed": range(23, 26)},
     "bgf": {"full_house_steps": 6_000, "can_contain_steps": 8_000, "seed": range(25, 28)},
     "6x6": {
         "full_house_steps": 10_000,
         "can_contain_steps": 10_000,
         "hidden_single_steps": 1_000,
         "eval_every": 500,
+        "seed": range(23, 26),
     },
 }
 # Lower seeds helped to choose the settings.
@@ -53,11 +54,11 @@ _FIRST_SEED = 22
 
 
 def _scale(sizes: Sizes, winner_seeds: int, seeds: int, to_learn: dict[str, Grid]) -> Scale:
-    def grid(variant: Variant, held_out: list[str], count: int = seeds, first: int = _FIRST_SEED) -> Grid:
-        return {**sizes.grid(variant, held_out, count), "seed": range(first, first + count)}
+    def grid(variant: Variant, held_out: list[str], count: int = seeds) -> Grid:
+        return {**sizes.grid(variant, held_out, count), "seed": range(_FIRST_SEED, _FIRST_SEED + count)}
 
     def longer(name: str, variant: Variant, held_out: list[str]) -> Grid:
-        return {**grid(variant, held_out, first=_FIRST_SEED + 1), **to_learn.get(name, {})}
+        return {**grid(variant, held_out), **to_learn.get(name, {})}
 
     parts: dict[str, list[Grid]] = {
         "winner": [grid(WINNER, SPLITS, winner_seeds)],

@@ -24,7 +24,9 @@ struct Nonzeros {
   static constexpr int64_t ROWS = 256, TERMS = 64;
   uint64_t words[ROWS];
 
-  Nonzeros(Factor a, int64_t rows, int64_t terms) { a.column_stride == 1 ? along(a, rows, terms) : across(a, rows, terms); }
+  Nonzeros(Factor a, int64_t rows, int64_t terms) {
+    a.column_stride == 1 ? along(a, rows, terms) : across(a, rows, terms);
+  }
 
  private:
   void along(Factor a, int64_t rows, int64_t terms) {

@@ -3,6 +3,19 @@
 
 #include "layers.h"
 
+// A matrix with a row per example for each time step, or two used in turn when evaluating.
+struct History {
+  int64_t slots;
+  Matrix all;
+
+  History(Arena& arena, const Job& job, int64_t columns)
+      : slots(job.gradients ? job.steps + 1 : 2), all(Matrix::by_rows(arena, slots * job.group_size(), columns)) {}
+
+  Matrix at(int64_t t, int64_t rows) const {
+    return {all[t % slots * (all.rows / slots)], rows, all.width, all.row_stride, 2};
+  }
+};
+
 // A group of examples at one time step.
 struct Step {
   int64_t t, rows, place;

@@ -10,7 +10,7 @@ from bgflab.models import memory, recurrent, transformer
 from bgflab.models.base import SequenceModel
 from bgflab.models.positions import countdown, fixed_positions, sinusoids
 
-# In the order of `Kind` in layers.h.
+# In the order of `Kind` in job.h.
 KINDS = (
     recurrent.RNN,
     recurrent.LSTM,

@@ -18,7 +18,7 @@ _FOR_SUDOKU = ("cells", "given", "answer_gap")
 
 
 class Job(ctypes.Structure):
-    """Mirrors `Job` in layers.h."""
+    """Mirrors `Job` in job.h."""
 
     _fields_ = tuple(
         (name, ctypes.c_int64)

@@ -139,7 +139,8 @@ inline void multiply_panel(const Sums& sums, const Factor& a, const Matrix& b, i
   // Low blocks are slow. Where there are enough rows, a few blocks with one row less leave none over.
   if (const int64_t lower = (ROWS - rows % ROWS) % ROWS * (ROWS - 1); lower <= rows)
     for (; row < lower; row += ROWS - 1) multiply_block<Terms, ROWS - 1, WIDTH>(sums, a, b, row, v);
-  for (; row + ROWS <= rows && rows - row != ROWS + 2; row += ROWS) multiply_block<Terms, ROWS, WIDTH>(sums, a, b, row, v);
+  for (; row + ROWS <= rows && rows - row != ROWS + 2; row += ROWS)
+    multiply_block<Terms, ROWS, WIDTH>(sums, a, b, row, v);
   for (; row + 4 <= rows; row += 4) multiply_block<Terms, 4, WIDTH>(sums, a, b, row, v);
   for (; row + 2 <= rows; row += 2) multiply_block<Terms, 2, WIDTH>(sums, a, b, row, v);
   if (row < rows) multiply_block<Terms, 1, WIDTH>(sums, a, b, row, v);

@@ -24,14 +24,16 @@ struct Bundle {
   // Zeros stand for rows past the end.
   INLINED Bundle(const Matrix& rows, int64_t first, float factor) : features{} {
     UNROLLED for (int q = 0; q < QUERIES; q++)
-      if (first + q < rows.rows) UNROLLED for (int v = 0; v < WIDTH; v++) features[v * QUERIES + q] = factor * rows[first + q][v];
+      if (first + q < rows.rows)
+        UNROLLED for (int v = 0; v < WIDTH; v++) features[v * QUERIES + q] = factor * rows[first + q][v];
     turn();
   }
   INLINED void store(const Matrix& rows, int64_t first, Vector factor) {
     UNROLLED for (Vector& feature : features) feature *= factor;
     turn();
     UNROLLED for (int q = 0; q < QUERIES; q++)
-      if (first + q < rows.rows) UNROLLED for (int v = 0; v < WIDTH; v++) rows[first + q][v] = features[v * QUERIES + q];
+      if (first + q < rows.rows)
+        UNROLLED for (int v = 0; v < WIDTH; v++) rows[first + q][v] = features[v * QUERIES + q];
   }
   INLINED void add_all_to(Vector* row) {
     turn();
@@ -58,6 +60,7 @@ struct Bundle {
   }
 
  private:
+  // Between a vector for each feature and a row of vectors for each query.
   INLINED void turn() { UNROLLED for (int v = 0; v < WIDTH; v++) transpose<HEADS>(features + v * QUERIES); }
 };
 
@@ -70,7 +73,8 @@ struct NarrowMixer {
   Vector slopes = {};
 
   NarrowMixer(Arena& arena, const Job& job)
-      : job(job), shares(by_key(arena, job.gradients ? BUNDLES : 1)), d_scores(by_key(arena, job.gradients ? BUNDLES : 0)) {
+      : job(job), shares(by_key(arena, job.gradients ? BUNDLES : 1)),
+        d_scores(by_key(arena, job.gradients ? BUNDLES : 0)) {
     for (int lane = 0; job.kind == ALIBI && lane < LANES; lane++)
       slopes[lane] = exp2f(-8.0f * (lane % job.num_heads + 1) / job.num_heads);
   }
@@ -89,7 +93,8 @@ struct NarrowMixer {
 
   // Fills `weights` with the softmax of the queries from `first` on, but for the factor that it returns.
   template <int HEADS>
-  INLINED Vector score(const Bundle<HEADS>& queries, const Projections& x, int64_t first, Vector* __restrict weights) const {
+  INLINED Vector score(const Bundle<HEADS>& queries, const Projections& x, int64_t first,
+                       Vector* __restrict weights) const {
     const Matrix key = x.key;
     const Vector slope = slopes;
     Vector largest = Vector{} - INFINITY, total = {}, places = {};

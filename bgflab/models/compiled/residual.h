@@ -25,8 +25,8 @@ struct Mask {
     typedef int16_t Draws __attribute__((vector_size(2 * LANES), aligned(2)));
     typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
     if (!draws) return x;
-    const Integers drawn = __builtin_convertvector(*reinterpret_cast<const Draws*>(draws + row * width + v * LANES), Integers);
-    return x * (drawn >= lowest_kept ? Vector{} + factor : Vector{});
+    const Draws drawn = *reinterpret_cast<const Draws*>(draws + row * width + v * LANES);
+    return x * (__builtin_convertvector(drawn, Integers) >= lowest_kept ? Vector{} + factor : Vector{});
   }
   void apply(Matrix x) const {
     x.each([=](int64_t row, int64_t v) { x[row][v] = (*this)(row, v, x[row][v]); });

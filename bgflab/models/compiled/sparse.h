@@ -16,12 +16,12 @@ inline float density(Matrix x) {
 // Whether a product of x with a matrix `width` vectors wide should skip x's zeros.
 inline bool is_sparse(Matrix x, int64_t width, bool may_round, float slowness = 1) {
   if (width < 4 || x.width < 4) return false;
-  // What a term costs in strips of 8, 4 and 1 vectors, where a dense product pays 1 per vector, or half if rounded.
+  // What a term cost on a Zen 5 in strips of 8, 4 and 1 vectors. A dense product pays 1 a vector, or half if rounded.
   const float cost = slowness * (12 * (width / 8) + 9 * (width / 4 % 2) + 5 * (width % 4));
   return density(x) * cost < (CAN_ROUND && may_round ? 0.5f : 1) * width;
 }
 
-// Calls act(nonzeros, first row, rows, first term, terms) for tiles whose part of the right factor fits the nearest cache.
+// Calls act(nonzeros, first row, rows, first term, terms). A tile's strip of the right factor fits the nearest cache.
 template <class Action>
 inline void each_tile(Factor a, int64_t all_rows, int64_t all_terms, Action act) {
   for (int64_t top = 0; top < all_rows; top += Nonzeros::ROWS)
@@ -32,7 +32,8 @@ inline void each_tile(Factor a, int64_t all_rows, int64_t all_terms, Action act)
 }
 
 template <int WIDTH>
-__attribute__((noinline)) void multiply_strips(const Sums sums, const Nonzeros& kept, Factor a, const Matrix& b, int64_t& v) {
+__attribute__((noinline))
+void multiply_strips(const Sums sums, const Nonzeros& kept, Factor a, const Matrix& b, int64_t& v) {
   const bool only_adds = sums.start.data == sums.result.data && !sums.is_rectified && !sums.gate.data;
   for (; v + WIDTH <= sums.result.width; v += WIDTH) {
     const Strip<WIDTH> start(sums.start, 0, v), result(sums.result, 0, v), right(b, 0, v);
@@ -51,7 +52,7 @@ __attribute__((noinline)) void multiply_strips(const Sums sums, const Nonzeros& 
 
 // The terms are added in the order of the dense float32 product, so the two give the same bits.
 inline void multiply_sparse(const Sums& sums, Factor a, const Matrix& b) {
-  each_tile(a, sums.result.rows, b.rows, [&](const Nonzeros& kept, int64_t top, int64_t rows, int64_t k, int64_t terms) {
+  each_tile(a, sums.result.rows, b.rows, [&](const auto& kept, int64_t top, int64_t rows, int64_t k, int64_t terms) {
     const Sums tile = sums.stage(k == 0, k + terms == b.rows).part(top, rows, 0, sums.result.width);
     int64_t v = 0;
     multiply_strips<8>(tile, kept, a.from(top, k), b.from(k, terms), v);

@@ -86,8 +86,8 @@ struct Workspace {
 
 struct Layer {
   const Job& job;
-  const bool is_last, looks_up;
   // The last layer computes only the answers' positions.
+  const bool is_last, looks_up;
   int64_t queries, width, extra, index, first_draw;
   Dense query, key, value, output, expand, contract;
   RelativePositions relative;
@@ -107,7 +107,8 @@ struct Layer {
         relative(arena, job, index, extra * width),
         after_attention(arena, job, queries, index + 3 * extra + 4, first_draw),
         after_feed_forward(arena, job, queries, index + 3 * extra + 10, first_draw + job.examples * queries), input(),
-        answers(group_matrix(arena, job, is_last ? queries : 0)), wide(group_matrix(arena, job, queries, job.mlp_width)),
+        answers(group_matrix(arena, job, is_last ? queries : 0)),
+        wide(group_matrix(arena, job, queries, job.mlp_width)),
         x{group_matrix(arena, job, queries), group_matrix(arena, job, job.steps), group_matrix(arena, job, job.steps),
           group_matrix(arena, job, queries), is_last ? 1 + job.answer_gap : 1} {
     if (has_narrow_heads(job))
@@ -143,7 +144,7 @@ struct Layer {
     return after_feed_forward.forward(own, update, first * queries);
   }
 
-  // From the output's gradient to the input's, which is `work.d_states`. So is `d`, but for the last layer.
+  // From the output's gradient to the input's, in `work.d_states`. That is `d` itself, except in the last layer.
   Matrix back(Matrix d, int64_t first, Workspace& work) {
     const int64_t examples = input.rows / job.states(), rows = examples * queries;
     Matrix d_update = work.update.first(rows), d_wide = work.d_wide.first(rows);
@@ -156,7 +157,10 @@ struct Layer {
       const Projections one = x.of_example(e, queries, job.steps), d_one = work.d.of_example(e, queries, job.steps);
       has_narrow_heads(job) ? work.narrow.backward(one, d_one) : work.mixer.backward(one, d_one, relative);
     }
-    if (looks_up) return work.lookups.back(work.d.of_example(0, rows, rows), first * job.steps), d;
+    if (looks_up) {
+      work.lookups.back(work.d.of_example(0, rows, rows), first * job.steps);
+      return d;
+    }
     query.back(work.d.query.first(rows), asking(rows), {d});
     const Matrix d_input = work.d_states.first(input.rows);
     if (is_last) {
@@ -170,7 +174,9 @@ struct Layer {
 
  private:
   Matrix asking(int64_t rows) const { return is_last ? answers.first(rows) : input; }
-  Dense projection(Arena& arena, int64_t order) const { return {arena, job, width, width, {index + order, width}, false}; }
+  Dense projection(Arena& arena, int64_t order) const {
+    return {arena, job, width, width, {index + order, width}, false};
+  }
 
   template <class Action>
   void each_query(int64_t examples, Action action) const {

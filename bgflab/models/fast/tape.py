@@ -98,10 +98,13 @@ class FastTapeRNN(FastMemoryRNN):
         d_shares = torch.bmm(written, d_rolls[:, :, self.model.cell_size :].mT)[:, 0].T.contiguous()
         softmax_backward(d_shares.view_as(self.shares[t]), self.shares[t], out=d_rest[:_MOVES])
 
-        d_above = self._slot(self.d_tape, -1)
-        for i, d_below in ((1, None), (0, d_rest[_MOVES:-1].transpose(0, 1))):
-            layer = self.layers[i + 1]
-            layer.accumulate(self.mlp_inputs[i][t], d_above)
-            d_rectified = torch.bmm(layer.transposed, d_above)
-            d_below = d_rectified if d_below is None else d_below
-            d_above = relu_backward(d_rectified, self.mlp_hidden[i][t], 0, grad_input=d_below)
+        d_second = self._mlp_back(1, t, self._slot(self.d_tape, -1))
+        relu_backward(d_second, self.mlp_hidden[1][t], 0, grad_input=d_second)
+        d_first = self._mlp_back(0, t, d_second)
+        relu_backward(d_first, self.mlp_hidden[0][t], 0, grad_input=d_rest[_MOVES:-1].transpose(0, 1))
+
+    def _mlp_back(self, hidden: int, t: int, d_output: Tensor) -> Tensor:
+        """Through the layer that reads one of the MLP's two hidden ones."""
+        layer = self.layers[hidden + 1]
+        layer.accumulate(self.mlp_inputs[hidden][t], d_output)
+        return torch.bmm(layer.transposed, d_output)
