@@ -1,5 +1,6 @@
 import ctypes
 import os
+import shlex
 import shutil
 
 import numpy as np
@@ -18,7 +19,8 @@ from bgflab.tasks import Batch
 from bgflab.tasks.confounds import LabelCue
 from bgflab.training.lengths import LengthTrainer
 
-pytestmark = pytest.mark.skipif(not shutil.which(os.environ.get("CXX") or "c++"), reason="needs a compiler")
+COMPILER = shlex.split(os.environ.get("CXX") or "c++")[0]
+pytestmark = pytest.mark.skipif(not shutil.which(COMPILER), reason="needs a compiler")
 each_model = pytest.mark.parametrize("name", RECURRENT + TRANSFORMERS)
 WITH_POSITIONS = TRANSFORMERS[1:]
 PRODUCTS = """
@@ -93,7 +95,9 @@ def test_loss_accuracy_and_gradients_equal_the_readable_model(name, task, runs, 
 def test_heads_of_eight_features(name, heads):
     for limit in (None, 90)[: 1 + (name in WITH_POSITIONS)]:
         sizes = {"hidden_size": 8 * heads, "num_heads": heads} | ({"position_range": limit} if limit else {})
-        assert_equal_to_readable([perturbed(name, "SM", **sizes)], lengths=[35, 1, 4])
+        assert_equal_to_readable([perturbed(name, "SM", **sizes)], lengths=[18, 1, 4])
+        # Several blocks of queries. Among more examples, some ReLU would be within rounding of its kink.
+        assert_equal_to_readable([perturbed(name, "SM", **sizes)], lengths=[35], examples=1)
     assert_equal_to_readable([perturbed(name, "PC", hidden_size=8 * heads, num_heads=heads)], lengths=[9])
 
 

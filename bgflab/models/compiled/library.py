@@ -15,7 +15,9 @@ import warnings
 from pathlib import Path
 
 _SOURCES = Path(__file__).parent
-_FLAGS = ("-std=c++17", "-O3", "-ffp-contract=fast", "-fno-math-errno", "-fno-exceptions", "-fPIC")
+# On AMD CPUs, GCC would leave some multiply-adds unfused, and round differently. Clang ignores the second.
+_ALWAYS_FUSED = ("-ffp-contract=fast", "--param=avoid-fma-max-bits=0")
+_FLAGS = ("-std=c++17", "-O3", *_ALWAYS_FUSED, "-fno-math-errno", "-fno-exceptions", "-fPIC")
 _FOR_THIS_CPU = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
 
 

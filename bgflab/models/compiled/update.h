@@ -8,9 +8,10 @@
 // As in layout.py, every tensor is padded to whole blocks.
 constexpr int64_t BLOCK = 64;
 
-// Rounded, where the compiler would otherwise fuse it with the next addition.
+// Rounded, where the compiler would otherwise fuse it with the next addition. It could drop a zero that it knew.
+float unknown_zero = 0;
 template <class A, class B>
-inline A product(A a, B b) { return a * b + 0.0f; }
+inline A product(A a, B b) { return a * b + unknown_zero; }
 
 inline float norm(const float* x, int64_t count) {
   typedef float Eight __attribute__((vector_size(32), aligned(4)));
