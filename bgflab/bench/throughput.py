@@ -30,6 +30,8 @@ TARGETS = {
     "tape_rnn": (1.6, 6.0),
     "transformer_none": (1.2, 1.3),
 }
+# At the paper's size, the most that one CPU thread should take over the floor.
+RECURRENT_LIMIT, TRANSFORMER_LIMIT = 1.25, 1.5
 
 
 def training_steps(device: torch.device, seconds: float) -> pd.DataFrame:
@@ -37,13 +39,18 @@ def training_steps(device: torch.device, seconds: float) -> pd.DataFrame:
     rate, rows = matrix_rate(device, seconds), []
     for is_small in (False, True):
         for model, targets in TARGETS.items():
-            small = SMALL_TRANSFORMER if model.startswith("transformer") else SMALL_RECURRENT
+            is_transformer = model.startswith("transformer")
+            small = SMALL_TRANSFORMER if is_transformer else SMALL_RECURRENT
             specs = describe_grid(
                 task=TASK, model=model, **(small | {"seed": range(STACKED)} if is_small else {})
             )
             row = {"size": "small" if is_small else "paper", "model": model, "runs": len(specs)}
             row |= _compare(specs, device, seconds, rate)
-            rows.append(row | ({"target": targets[is_small]} if device.type == "cpu" else {}))
+            if device.type == "cpu":
+                row["target speed-up"] = targets[is_small]
+                if not is_small:
+                    row["target over floor"] = TRANSFORMER_LIMIT if is_transformer else RECURRENT_LIMIT
+            rows.append(row)
     return pd.DataFrame(rows)
 
 
@@ -122,7 +129,7 @@ def whole_runs(device: torch.device, seconds: float) -> pd.DataFrame:
         rows.append(
             {"model": model, "steps": steps, "baseline": plain, "bgflab": whole, "speed-up": plain / whole}
         )
-    return pd.DataFrame(rows).assign(target=1.25)
+    return pd.DataFrame(rows).assign(target=1.6)
 
 
 def sampling(device: torch.device, seconds: float) -> pd.DataFrame:
