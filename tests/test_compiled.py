@@ -179,6 +179,11 @@ def test_overflow_and_wrap_around(name, cell_size, cells, grow):
     assert_equal_to_readable([model], lengths=[11, 8, 3, 4])
 
 
+@pytest.mark.parametrize("task", ["PC", LabelCue(tasks.get("PC"), 0.5)], ids=["PC", "cue"])
+def test_examples_that_start_alike_or_are_the_same(task):
+    assert_equal_to_readable([perturbed("lstm", task, hidden_size=130)], lengths=[1, 3, 12], examples=150)
+
+
 def test_saturated_gates_and_logits():
     model = perturbed("lstm", "PC").requires_grad_(False)
     model.gates.bias.copy_(torch.linspace(-300, 300, 64)[torch.randperm(64, generator=seeded())])

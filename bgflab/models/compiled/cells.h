@@ -2,6 +2,7 @@
 #pragma once
 
 #include "layers.h"
+#include "prefixes.h"
 
 // A matrix with a row per example for each time step, or two used in turn when evaluating.
 struct History {
@@ -86,6 +87,7 @@ struct LSTM : Cell {
   Gate gates[4];
   History cell, tanh_cell;
   Matrix d_cell;
+  Prefixes prefixes = {};
 
   LSTM(Arena& arena, const Job& job)
       : Cell(arena, job), gates{{arena, job, 0}, {arena, job, 1}, {arena, job, 2}, {arena, job, 3}},
@@ -96,15 +98,12 @@ struct LSTM : Cell {
   void each_layer(Action action) {
     for (Gate& gate : gates) action(gate.input), action(gate.recurrent);
   }
-  void start(int64_t rows) { Cell::start(rows), cell.at(0, rows).clear(); }
+  void start(int64_t rows) { Cell::start(rows), cell.at(0, rows).clear(), prefixes.start(rows); }
   void start_back() { Cell::start_back(), d_cell.clear(); }
 
   void step(Step s) {
-    for (Gate& gate : gates) {
-      // `d_sum` is free now, and in a nearer cache than the history.
-      gate.input.write(s.t ? gate.d_sum.first(s.rows) : s.after(gate.values), s.place);
-      if (s.t) gate.recurrent.apply({s.after(gate.values), gate.d_sum}, s.before(hidden));
-    }
+    prefixes.read(job, s.place);
+    s.t && prefixes.are_few() ? add_up_by_prefix(s) : add_up(s);
     Matrix i = values(0, s), g = values(1, s), f = values(2, s), o = values(3, s);
     Matrix old = s.before(cell), c = s.after(cell), tanh_c = s.after(tanh_cell), h = s.after(hidden);
     // Short loops, so that the CPU can overlap their iterations.
@@ -140,5 +139,26 @@ struct LSTM : Cell {
   }
 
  private:
+  // The gradients' matrices are free in a forward pass, and in a nearer cache than the history.
+  void add_up(Step s) {
+    for (Gate& gate : gates) {
+      gate.input.write(s.t ? gate.d_sum.first(s.rows) : s.after(gate.values), s.place);
+      if (s.t) gate.recurrent.apply({s.after(gate.values), gate.d_sum}, s.before(hidden));
+    }
+  }
+
+  void add_up_by_prefix(Step s) {
+    const Matrix all = s.before(hidden), distinct = d_hidden.first(prefixes.count);
+    distinct.each([&](int64_t row, int64_t v) { distinct[row][v] = all[prefixes.first_row[row]][v]; });
+    for (Gate& gate : gates) {
+      const Matrix sums = gate.d_sum.first(distinct.rows), copies = s.after(gate.values);
+      for (int64_t row = 0; row < sums.rows; row++)
+        gate.input.write(sums.from(row, 1), s.place + prefixes.first_row[row] * job.steps);
+      gate.recurrent.apply({sums}, distinct);
+      for (int64_t row = 0; row < s.rows; row++)
+        memcpy(copies[row], sums[prefixes.class_of[row]], sums.width * sizeof(Vector));
+    }
+  }
+
   Matrix values(int gate, Step s) const { return s.after(gates[gate].values); }
 };
