@@ -109,8 +109,8 @@ class StackedAdam(Updater):
                     self._tensors_of[row].append(history)
 
         self._clock, self._factor = self.lr.new_zeros((), dtype=torch.int64), self.lr.new_zeros(())
-        state += [each.history for each in self._filters]
-        self._graphed = Graphed(self._step, state) if stack.uses_graphs else None
+        histories = [each.history for each in self._filters]
+        self._graphed = Graphed(self._step, state + histories) if stack.uses_graphs else None
 
     @classmethod
     def stack_key(cls, options: Any) -> Hashable:

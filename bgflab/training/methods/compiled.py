@@ -23,7 +23,8 @@ class CompiledFilter:
     """The passes over memory of the default kind of `StackedFilter`."""
 
     def __init__(self, library: ctypes.CDLL, gradients: Tensor, queue: Tensor, layout: Layout) -> None:
-        self._library, self._queue, self._low = library, queue, torch.empty_like(gradients)
+        self._library, self._gradients, self._queue = library, gradients, queue
+        self._low = torch.empty_like(gradients)
         self._by_tensor = gradients.new_empty(2, len(gradients), len(layout.widths))
         self._sizes = (c_int64 * len(layout.widths))(*layout.widths)
         self._runs = [
@@ -61,7 +62,8 @@ class AdamStep(ctypes.Structure):
 
 class CompiledAdam:
     def __init__(self, library: ctypes.CDLL, state: Sequence[Tensor]) -> None:
-        """`state` is the weights, the gradients and the two moments, which the caller keeps alive."""
+        """`state` is the weights, the gradients and the two moments."""
+        self._state = state  # After Ctrl-C, threads may still be writing to it.
         self._kernel, self._width = library.clip_and_adam, c_int64(state[0].shape[1])
         self._runs = [[c_void_p(row.data_ptr()) for row in rows] for rows in zip(*state, strict=True)]
 
