@@ -44,7 +44,11 @@ def training_steps(device: torch.device, seconds: float) -> pd.DataFrame:
             specs = describe_grid(
                 task=TASK, model=model, **(small | {"seed": range(STACKED)} if is_small else {})
             )
-            row = {"size": "small" if is_small else "paper", "model": model, "runs": len(specs)}
+            row: dict[str, Any] = {
+                "size": "small" if is_small else "paper",
+                "model": model,
+                "runs": len(specs),
+            }
             row |= _compare(specs, device, seconds, rate)
             if device.type == "cpu":
                 row["target speed-up"] = targets[is_small]
