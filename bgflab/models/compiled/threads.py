@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 
-def each_run(runs: int, action: Callable[[int, int], object]) -> None:
+def each_run(runs: int, action: Callable[[int, int], object], in_threads: bool = True) -> None:
     """Calls action(thread, run)."""
-    threads = min(torch.get_num_threads(), runs)
+    threads = min(torch.get_num_threads(), runs) if in_threads else 1
 
     def work(thread: int) -> None:
         for run in range(thread, runs, threads):

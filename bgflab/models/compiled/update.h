@@ -1,6 +1,6 @@
 // One run's BGF filter, clipping and Adam, in few passes over memory. The equations are in ../../training/methods.
 //
-// They round where PyTorch does on x86, and add in its order, so that the choice of path does not change a run.
+// They round where PyTorch does on x86, and add in its order, so that either gives a run the same bits.
 #pragma once
 
 #include "vectors.h"

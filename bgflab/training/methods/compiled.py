@@ -1,7 +1,7 @@
 """BGF's filter, clipping and Adam through update.h, for a stack whose model has kernels too."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_float, c_int64, c_void_p
 
 import torch
@@ -10,6 +10,13 @@ from torch import Tensor
 from bgflab.models.compiled.threads import each_run
 from bgflab.optim import _window
 from bgflab.training.layout import Layout
+
+# Waking the threads takes about as long as a pass over so many weights.
+_WEIGHTS_FOR_THREADS = 500_000
+
+
+def _each_row(rows: Tensor, action: Callable[[int], object]) -> None:
+    each_run(len(rows), lambda _, run: action(run), in_threads=rows.numel() > _WEIGHTS_FOR_THREADS)
 
 
 class _Rows(ctypes.Structure):
@@ -40,12 +47,12 @@ class CompiledFilter:
         slots = (newest, total, unconverted, following, *_window.terms(window, count + 1))
         places = (c_int64 * len(slots))(*(-1 if slot is None else slot * stride for slot in slots))
         kernel, share = self._library.push_and_average, c_float(1 / window)
-        each_run(len(self._runs), lambda _, run: kernel(self._runs[run], places, share))
+        _each_row(self._gradients, lambda run: kernel(self._runs[run], places, share))
         return self._by_tensor.sqrt()
 
     def mix(self, kept: Tensor, added: Tensor) -> None:
         torch.stack([kept, added], out=self._by_tensor)
-        each_run(len(self._runs), lambda _, run: self._library.mix(self._runs[run]))
+        _each_row(self._gradients, lambda run: self._library.mix(self._runs[run]))
 
 
 class AdamStep(ctypes.Structure):
@@ -68,4 +75,4 @@ class CompiledAdam:
         self._runs = [[c_void_p(row.data_ptr()) for row in rows] for rows in zip(*state, strict=True)]
 
     def clip_and_step(self, steps: Sequence[AdamStep]) -> None:
-        each_run(len(steps), lambda _, run: self._kernel(*self._runs[run], self._width, steps[run]))
+        _each_row(self._state[0], lambda run: self._kernel(*self._runs[run], self._width, steps[run]))
