@@ -21,6 +21,14 @@ LEADING_CELLS = [
     ("cycle_navigation", "transformer_alibi"),
 ]
 """With the headline, the cells of Table 1 that have large gains in the paper and are affordable on a CPU."""
+LARGE_GAINS = [
+    ("bucket_sort", "transformer_alibi"),
+    ("missing_duplicate", "lstm"),
+    ("odds_first", "lstm"),
+    ("cycle_navigation", "transformer_none"),
+    ("bucket_sort", "transformer_sincos"),
+]
+"""The other cells in which Table 1 has BGF over 10 points ahead, from the largest gain down."""
 CUED_CELLS = [HEADLINE, ("cycle_navigation", "rnn")]
 """In the paper's Table A4, BGF saves the RNN the largest share of its steps in these."""
 FIRST_NEW_SEED = 10

@@ -12,6 +12,7 @@ from bgflab.studies.cells import (
     CUED_CELLS,
     FIRST_NEW_SEED,
     HEADLINE,
+    LARGE_GAINS,
     LEADING_CELLS,
     RECURRENT,
     SEEDS,
@@ -34,19 +35,11 @@ _RIVALS: list[tuple[str, Grid]] = [
     ("lpf_sgd", {}),
 ]
 _CUE = {"confound": "label_cue", "confound_rate": [0, 0.9, 0.99], "seed": _NEW_SEEDS[:3], "steps": 20_000}
-# The other cells in which Table 1 has BGF over 10 points ahead, from the largest gain down.
-_LARGE_GAINS = [
-    ("bucket_sort", "transformer_alibi"),
-    ("missing_duplicate", "lstm"),
-    ("odds_first", "lstm"),
-    ("cycle_navigation", "transformer_none"),
-    ("bucket_sort", "transformer_sincos"),
-]
 _OTHER_CELLS = [
     (task, model)
     for model in RECURRENT + TRANSFORMERS
     for task in tasks.names()
-    if (task, model) not in (*LEADING_CELLS, *_LARGE_GAINS)
+    if (task, model) not in (*LEADING_CELLS, *LARGE_GAINS)
 ]
 
 
@@ -80,7 +73,7 @@ _FOR_A_CPU = {
     "table_1_alibi": _table_1(cell for cell in LEADING_CELLS if cell[1] in TRANSFORMERS),
 }
 _FOR_A_GPU = {
-    "table_1_large_gains": _table_1(_LARGE_GAINS),
+    "table_1_large_gains": _table_1(LARGE_GAINS),
     "sudoku_tables": sudoku_oodg.STUDY.scales["paper"],
     "table_1_rest": _table_1(_OTHER_CELLS),
 }

@@ -63,10 +63,12 @@ def test_the_cues_delay_and_bgfs_head_start_are_measured(on_a_whole_queue):
     assert (sooner["effect"][:5], sooner["paper"]) == ("+0.17", "+0.15 (Table A4)")
 
 
-def test_the_six_cells_are_held_to_the_papers_gains_above_the_blind_guess(on_a_whole_queue):
-    rows = on_a_whole_queue("03").verdicts.rows[:7]
-    assert [row["effect"][:5] for row in rows] == ["+49.9"] * 4 + ["+14.5", "+49.9", "+44.0"]
-    assert {row["verdict"] for row in rows} == {"Reproduced"}
+def test_the_chosen_cells_are_held_to_the_papers_gains_above_the_blind_guess(on_a_whole_queue):
+    rows = on_a_whole_queue("03").verdicts.rows[:12]
+    cells = ["+14.5" if "bucket_sort" in row["claim"] else "+49.9" for row in rows[:-1]]
+    assert [row["effect"][:5] for row in rows] == [*cells, "+40.2"]
+    # In the last cell the paper's gain lies wholly below the blind guess, so the question is our own.
+    assert [row["verdict"] or row["finding"] for row in rows] == ["Reproduced"] * 10 + ["Yes", "Reproduced"]
 
 
 def test_a_rival_that_does_not_fit_is_not_beaten(on_a_whole_queue):
