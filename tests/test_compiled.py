@@ -245,7 +245,7 @@ def test_training_agrees_with_the_pytorch_path(name, settings, monkeypatch):
 def test_the_compiled_update_rounds_as_pytorch_does(settings, threads, monkeypatch):
     """Training is chaotic, so a stored run comes out again only if every bit does."""
     specs = describe_grid(task="SM", model="rnn", hidden_size=21, **QUICK | settings)
-    monkeypatch.setattr("bgflab.training.methods.compiled._WEIGHTS_FOR_THREADS", 0)
+    monkeypatch.setattr("bgflab.training.methods.compiled._FLOATS_WORTH_WAKING", 0)
     compiled = LengthTrainer(specs, torch.device("cpu"))
     monkeypatch.setenv("BGFLAB_COMPILE", "0")
     plain = LengthTrainer(specs, torch.device("cpu"))

@@ -7,7 +7,7 @@ from helpers import CPU, ON_CPU, QUICK, built_from, seeded, tiny
 
 import bgflab
 from bgflab import models
-from bgflab.models.compiled.library import kernels
+from bgflab.models.compiled.library import kernels  # noqa: F401 (for a lazy skipif)
 from bgflab.runs.grid import describe, trainer_for
 from bgflab.runs.identity import run_id
 
@@ -21,7 +21,7 @@ extern "C" void product(Vector* result, float* a, Vector* b, int64_t rows, int64
   multiply_dense({{result, rows, width, width, 2}}, {a, down, along}, {b, terms, width, width, 2}, true);
 }
 """
-needs_kernels = pytest.mark.skipif(kernels() is None, reason="needs a compiler")
+needs_kernels = pytest.mark.skipif("kernels() is None", reason="needs a compiler")
 
 
 def both_precisions(device=CPU, **settings):

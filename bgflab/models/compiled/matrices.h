@@ -126,7 +126,7 @@ inline void multiply_block(const Sums& sums, const Factor& a, const Matrix& b, i
   Block<ROWS, WIDTH> block;
   block.load({sums.start, row, v}, 0);
   const Strip<WIDTH> right(b, 0, v);
-  const float* left = a.data + row * a.row_stride;
+  const float* left = a.from(row, 0).data;
   _Pragma("GCC unroll 4")
   for (int64_t k = 0; k < b.rows; k++, left += a.column_stride)
     block.each([&](Vector& sum, int i, int j) { sum = Terms::added(sum, left[i * a.row_stride], right(k, j)); });

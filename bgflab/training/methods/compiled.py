@@ -12,11 +12,11 @@ from bgflab.optim import _window
 from bgflab.training.layout import Layout
 
 # Waking the threads takes about as long as a pass over so many weights.
-_WEIGHTS_FOR_THREADS = 500_000
+_FLOATS_WORTH_WAKING = 500_000
 
 
 def _each_row(rows: Tensor, action: Callable[[int], object]) -> None:
-    each_run(len(rows), lambda _, run: action(run), in_threads=rows.numel() > _WEIGHTS_FOR_THREADS)
+    each_run(len(rows), lambda _, run: action(run), in_threads=rows.numel() > _FLOATS_WORTH_WAKING)
 
 
 class _Rows(ctypes.Structure):
