@@ -13,6 +13,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten
 
+from bgflab.training._graphs import Graphed
+
 GPU = torch.device("cuda", 0)
 _HOST_READS = {"item", "tolist", "equal", "allclose", "nonzero", "unique", "masked_select"}
 _HOST_READS |= {f"__{kind}__" for kind in ("bool", "int", "float", "index")}
@@ -191,5 +193,6 @@ def install(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", mode._free_memory)
     monkeypatch.setattr(torch.random, "fork_rng", lambda devices: fork(devices=[]))
     monkeypatch.setattr(torch, "Generator", _Generators("Generator", (), {}))
+    monkeypatch.setattr(Graphed, "_capture", lambda self, slots: functools.partial(self._function, *slots))
     monkeypatch.setattr(nn.RNNBase, "flatten_parameters", _flatten)
     return mode

@@ -104,7 +104,7 @@ def test_a_whole_step_replays_as_eager_execution_would_take_it(grid, where, monk
         while not trainer.is_done:
             trainer.advance()
         weights.append(torch.stack([weights_of(run.model) for run in trainer.results()]))
-    assert captured == {"_pass", "_step"}
+    assert captured == {"_pass", "_step"} | ({"_scores"} if "steps" in grid else set())
     torch.testing.assert_close(*weights, atol=1e-4, rtol=1e-3)
 
 

@@ -14,13 +14,16 @@ import bgflab
 from bgflab import models, runs, sudoku, tasks
 from bgflab.analysis import MEASUREMENTS, automata, measure_sharpness, slices
 from bgflab.bench.baselines import PlainLoop
+from bgflab.runs import job
 from bgflab.runs.grid import describe, describe_grid, trainer_for
 from bgflab.runs.sweep import Sweep
 from bgflab.runs.workers import Placement
+from bgflab.training import data
 from bgflab.training._graphs import Graphed
+from bgflab.training.data import BLOCK_STEPS, TrainingData, sample_per_run
 from bgflab.training.methods import METHODS
 
-CUDA = torch.device("cuda")
+CUDA, CPU = torch.device("cuda"), torch.device("cpu")
 SUDOKU = {"task": "sudoku", "board_size": 4, "hidden_size": 6, "feed_forward": 8, "num_layers": 1}
 SUDOKU |= {"batch_size": 8, "test_examples": 8}
 DEEP = {"hidden_size": 12, "num_layers": 2}
@@ -176,6 +179,34 @@ def test_a_sweep_measures_and_resumes_on_the_gpu(tmp_path):
 
 
 @cuda
+def test_a_sweep_keeps_its_graphs_from_one_checkpoint_to_the_next(tmp_path, monkeypatch):
+    built = []
+    monkeypatch.setattr(job, "trainer_for", lambda *given: built.append(given) or trainer_for(*given))
+    weights = []
+    for name, cuda_graphs in (("kept", True), ("loaded", False)):
+        plan = plan_for(tmp_path / name, task="PC", hidden_size=4, steps=4)
+        Sweep(plan, "cuda", checkpoint_every=0, cuda_graphs=cuda_graphs).run(InProcess(), progress=False)
+        weights.append(weights_of(runs.load_model(tmp_path / name, *plan.run_ids)))
+    assert [given[2] for given in built] == [True] + [False] * 4
+    torch.testing.assert_close(*weights)
+
+
+@cuda
+def test_batches_drawn_early_for_a_gpu_are_those_of_a_cpu(monkeypatch):
+    there, here = (TrainingData(tasks.get("RS"), [0, 1], 2, range(1, 9), 0, each) for each in (CUDA, CPU))
+    for step in range(300, 2 * BLOCK_STEPS + 5):
+        lengths = range(1, 9 if step < 700 else 5)
+        assert torch.equal(there.batch(step, lengths).inputs.cpu(), here.batch(step, lengths).inputs)
+    drawn = []
+    monkeypatch.setattr(
+        data, "sample_per_run", lambda *given: drawn.append(given[-1]) or sample_per_run(*given)
+    )
+    for step in range(2 * BLOCK_STEPS + 5, 3 * BLOCK_STEPS):
+        there.batch(step)
+    assert set(drawn) == {3}
+
+
+@cuda
 def test_sudoku_trains_and_answers_on_the_gpu():
     steps = dict.fromkeys(["full_house_steps", "can_contain_steps", "hidden_single_steps"], 1)
     run = bgflab.train(**SUDOKU | steps, device="cuda", progress=False)
@@ -228,7 +259,7 @@ def test_all_graphs_are_captured_on_one_stream_and_pool(monkeypatch):
         "current_stream": Stream,
         "graph_pool_handle": object,
         "CUDAGraph": types.SimpleNamespace,
-        "graph": lambda graph, pool, stream: contextlib.nullcontext(captures.append((pool, stream))),
+        "graph": lambda graph, pool, stream, mode: contextlib.nullcontext(captures.append((pool, stream))),
     }
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(torch.cuda, name, stand_in)

@@ -69,9 +69,10 @@ def _shape(specs: Sequence[RunSpec]) -> Hashable:
     return model, protocol.lengths, protocol.answers, answers, tests
 
 
-def _best_of_two(action: Callable[[], object], device: torch.device) -> float:
+def _best_time(action: Callable[[], object], device: torch.device) -> float:
     times = []
-    for _ in range(2):
+    # On a GPU, the first calls capture graphs.
+    for _ in range(5 if device.type == "cuda" else 2):
         start = time.perf_counter()
         action()
         synchronize(device)
@@ -91,7 +92,7 @@ def _seconds_per_step(specs: Sequence[RunSpec], device: torch.device, cuda_graph
     trainer = trainer_for(specs, device, cuda_graphs)
     if not isinstance(trainer, LengthTrainer):
         # Without evaluations, whose cost depends on how well the model writes.
-        return _best_of_two(trainer.advance, device)
+        return _best_time(trainer.advance, device)
     protocol = trainer.protocol
     length = (protocol.min_length + protocol.train_length) // 2
 
@@ -107,6 +108,6 @@ def _seconds_per_step(specs: Sequence[RunSpec], device: torch.device, cuda_graph
         trainer.updater.update(batch, protocol.steps - 1)
 
     together = max(1, min(BLOCK_STEPS // protocol.train_length, 12))
-    sampling = _best_of_two(lambda: drawn(together * protocol.examples_per_step, length), device) / together
-    evaluation = _best_of_two(lambda: trainer.stack.score(test), device) * protocol.test_examples / examples
-    return sampling + _best_of_two(step, device) + evaluation / min(protocol.eval_every, protocol.steps)
+    sampling = _best_time(lambda: drawn(together * protocol.examples_per_step, length), device) / together
+    evaluation = _best_time(lambda: trainer.stack.score(test), device) * protocol.test_examples / examples
+    return sampling + _best_time(step, device) + evaluation / min(protocol.eval_every, protocol.steps)

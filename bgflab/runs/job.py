@@ -2,6 +2,8 @@
 
 import time
 import traceback
+import zlib
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -59,6 +61,9 @@ class Paused:
     seconds: float
 
 
+_PAUSED: dict[Hashable, Trainer] = {}
+
+
 def run_job(pickled_job: bytes) -> Any:
     """Paused, a list of outcomes, or the answer to a question. A string is an error that ended the stack."""
     # One thread, so that results do not depend on how many workers share the machine.
@@ -104,15 +109,28 @@ def _trainer(job: Job, device: torch.device, checkpoint: bytes | None) -> Traine
     return trainer
 
 
+def _place(job: Job, checkpoint: bytes) -> Hashable:
+    return job.device, job.cuda_graphs, len(checkpoint), zlib.crc32(checkpoint)
+
+
+def _paused_trainer(job: Job) -> Trainer | None:
+    """The one that made the job's checkpoint, if it is still here: it has captured its graphs."""
+    trainer = _PAUSED.pop(_place(job, job.checkpoint), None) if _PAUSED and job.checkpoint else None
+    _PAUSED.clear()
+    return trainer
+
+
 def _train(job: Job, device: torch.device) -> Paused | list[Outcome]:
     deadline = time.monotonic() + job.seconds
-    trainer = _trainer(job, device, job.checkpoint)
+    trainer = _paused_trainer(job) or _trainer(job, device, job.checkpoint)
     if job.starts and not takes_over(trainer, list(map(archive.unpack, job.starts))):
         trainer = _trainer(job, device, None)
     while not trainer.is_done:
         trainer.advance()
         if time.monotonic() > deadline and not trainer.is_done:
             if checkpoint := _faithful_checkpoint(job, trainer):
+                if trainer.stack.uses_graphs and not job.specs[0].has_own_parts:
+                    _PAUSED[_place(job, checkpoint)] = trainer
                 return Paused(checkpoint, trainer.step, trainer.seconds)
             deadline = float("inf")
 

@@ -48,7 +48,7 @@ class SudokuStack(Stack):
             scores, gradients = self._compiled.gradients(
                 inputs, labels, self._leaves, self.may_round, padding
             )
-            torch._foreach_copy_(self._gradient_views, [each[None] for each in gradients])
+            self.layout.fill_(self.gradients, gradients)
         else:
             scores = (self._graphed or self._pass)(*batch, labels, padding)
         if self._protocol.text_loss == "sum":
@@ -102,7 +102,5 @@ class SudokuStack(Stack):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        # A diverged branch leaves NaN between the tensors, where no pass writes.
-        self.gradients.zero_()
         for name, each in (self._synapses or {}).items():
             each.copy_(state["synapses"][name])

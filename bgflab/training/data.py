@@ -1,6 +1,7 @@
 """The batches that a stack of runs sees. Each has a leading axis with one row per run."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -10,6 +11,7 @@ from bgflab.training.scoring import parts_of
 
 # Batches of one length are drawn together for this many steps ahead. Stored results depend on it.
 BLOCK_STEPS = 500
+_STEPS_PER_EARLY_DRAW = 12
 
 
 def sample_per_run(
@@ -28,6 +30,13 @@ def moved(batch: Batch, device: torch.device) -> Batch:
     return batch.like(part.pin_memory().to(device, non_blocking=True) for part in batch)
 
 
+class _Block(NamedTuple):
+    number: int
+    lengths: list[int]
+    ready: dict[int, Batch]
+    """By the step within the block."""
+
+
 class TrainingData:
     """A step's batch is a function of the seeds and the step alone, so resuming needs no saved state."""
 
@@ -42,26 +51,36 @@ class TrainingData:
     ) -> None:
         self._task, self._seeds, self._batch_size, self._device = task, seeds, batch_size, device
         self._range, self._length_seed = lengths, length_seed
-        self._block = -1
-        self._lengths: list[int] = []
-        self._ready: dict[int, Batch] = {}
+        self._blocks: dict[int, _Block] = {}
 
     def batch(self, step: int, lengths: range | None = None) -> Batch:
         """With `lengths`, it is the batch of a run that had those from the start."""
-        block, offset = divmod(step, BLOCK_STEPS)
-        if block != self._block or lengths not in (None, self._range):
-            self._range = lengths or self._range
-            source = generator(self._length_seed, Stream.LENGTHS, block)
-            drawn = torch.randint(self._range.start, self._range.stop, (BLOCK_STEPS,), generator=source)
-            self._block, self._lengths, self._ready = block, drawn.tolist(), {}
-        if offset not in self._ready:
-            self._draw_all_of_length(self._lengths[offset])
-        return self._ready.pop(offset)
+        if lengths not in (None, self._range):
+            self._range, self._blocks = lengths or self._range, {}
+        index, offset = divmod(step, BLOCK_STEPS)
+        if not offset or index not in self._blocks:
+            self._blocks = {index: self._block(index)}
+        block = self._blocks[index]
+        if offset not in block.ready:
+            self._draw_all_of_length(block, block.lengths[offset])
+        # Most lengths come early in their block. Drawn a few at a time before it, they keep no GPU waiting.
+        if self._device.type == "cuda" and offset % _STEPS_PER_EARLY_DRAW == 1:
+            following = self._blocks[index + 1] = self._block(index + 1)
+            if (early := next((i for i in range(BLOCK_STEPS) if i not in following.ready), None)) is not None:
+                self._draw_all_of_length(following, following.lengths[early])
+        return block.ready.pop(offset)
 
-    def _draw_all_of_length(self, length: int) -> None:
-        offsets = [offset for offset, drawn in enumerate(self._lengths) if drawn == length]
+    def _block(self, index: int) -> _Block:
+        if index in self._blocks:
+            return self._blocks[index]
+        source = generator(self._length_seed, Stream.LENGTHS, index)
+        drawn = torch.randint(self._range.start, self._range.stop, (BLOCK_STEPS,), generator=source)
+        return _Block(index, drawn.tolist(), {})
+
+    def _draw_all_of_length(self, block: _Block, length: int) -> None:
+        offsets = [offset for offset, drawn in enumerate(block.lengths) if drawn == length]
         examples = len(offsets) * self._batch_size
-        together = sample_per_run(self._task, examples, length, self._seeds, Stream.DATA, self._block)
-        self._ready.update(
+        together = sample_per_run(self._task, examples, length, self._seeds, Stream.DATA, block.number)
+        block.ready.update(
             zip(offsets, parts_of(moved(together, self._device), self._batch_size), strict=True)
         )

@@ -1,7 +1,7 @@
 """Packs each run's tensors into one row of a matrix, so that an optimizer step is a few large operations."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -26,6 +26,15 @@ class Layout:
             name: part[..., : math.prod(shape)].view((*rows.shape[:-1], *shape))
             for (name, shape), part in parts
         }
+
+    def fill_(self, rows: Tensor, tensors: Sequence[Tensor]) -> None:
+        """Overwrite `rows`, padding too. On a GPU that is one kernel, where copies would be one each."""
+        zeros, parts = rows.new_zeros(len(rows), BLOCK), []
+        for tensor, width in zip(tensors, self.widths, strict=True):
+            parts.append(tensor.reshape(len(rows), -1))
+            if padding := width - parts[-1].shape[1]:
+                parts.append(zeros[:, :padding])
+        torch.cat(parts, dim=1, out=rows)
 
     def norms(self, rows: Tensor) -> Tensor:
         """(runs, tensors)."""

@@ -57,7 +57,6 @@ class Stack(ABC):
         self.layout = Layout({name: parameter.shape for name, parameter in trained.items()}, self.device)
         self.weights = like.new_zeros(len(models), self.layout.width)
         self.gradients = torch.zeros_like(self.weights)
-        self._gradient_views = list(self.layout.views(self.gradients).values())
         self._homes = [
             (model.get_parameter(name), view)
             for model, row in zip(models, self.weights, strict=True)
@@ -163,7 +162,7 @@ class Stack(ABC):
     def _store_gradients(self, logits: Tensor, batch: Batch, leaves: Sequence[Tensor]) -> Tensor:
         found = predicted(logits.to(self.weights.dtype) if self.may_round else logits, batch)
         gradients = torch.autograd.grad(found.loss.sum(), leaves, materialize_grads=True)
-        torch._foreach_copy_(self._gradient_views, [g.to_dense() for g in gradients])
+        self.layout.fill_(self.gradients, [each.to_dense() for each in gradients])
         return found.scores(batch)
 
 
@@ -178,6 +177,10 @@ class FastStack(Stack):
         }
         self.uses_graphs = cuda_graphs
         self._graphed = Graphed(self._pass, [self.gradients]) if cuda_graphs else None
+        # Only the test set comes often enough to repay its capture.
+        self._graphed_scores = (
+            Graphed(self._scores, [], self._graphed, eager_calls=2) if cuda_graphs else None
+        )
 
     def _backward(self, batch: Batch, step: int, repeat: int) -> Tensor:
         noise = self._fast.draw_noise(self._dropout_sources(step, repeat), batch.inputs)
@@ -191,7 +194,12 @@ class FastStack(Stack):
         return self._store_gradients(logits, self._kind(inputs, targets, mask), list(self._leaves.values()))
 
     def score(self, batch: Batch) -> Tensor:
-        floats = self._fast.floats_per_example(batch.inputs.shape[2], training=False)
+        self._kind = type(batch)
+        return (self._graphed_scores or self._scores)(*batch)
+
+    def _scores(self, inputs: Tensor, targets: Tensor, mask: Tensor) -> Tensor:
+        batch = self._kind(inputs, targets, mask)
+        floats = self._fast.floats_per_example(inputs.shape[2], training=False)
         return predicted_in_parts(
             lambda part: self._fast.logits(self._leaves, part.inputs), batch, floats
         ).scores(batch)
