@@ -57,7 +57,7 @@ def check(logs: Path, has_gpu: bool, start: float) -> bool:
     marked = ["-m", "gpu"] if has_gpu else ["-m", "not slow", "-k", "cuda or gpu"]
     tests = ["pytest", "-q", "--tb=short", "-o", "addopts=", *marked, *(f"tests/{n}" for n in GPU_TESTS)]
     passed = run(tests, logs / "tests.log", TEST_SECONDS)
-    parts = ["steps", "optimizer", "train", "kernels"] if has_gpu else ["steps"]
+    parts = ["steps", "cells", "optimizer", "train", "kernels"] if has_gpu else ["steps"]
     bench = ["bgflab", "bench", *parts, "--seconds", "1" if has_gpu else "0.01"]
     return run(bench, logs / "bench.log", start + CHECK_SECONDS - time.monotonic()) and passed
 

@@ -6,7 +6,7 @@ import pandas as pd
 import torch
 
 from bgflab._checks import Registry
-from bgflab.bench import launches, limits, optimizers, sudoku, throughput
+from bgflab.bench import cells, launches, limits, optimizers, sudoku, throughput
 
 Part = Callable[[torch.device, float], pd.DataFrame]
 """Takes the device and the seconds to spend on each timing. Its docstring is the table's title."""
@@ -15,6 +15,7 @@ PARTS = Registry[Part]("benchmark")
 PARTS.add("steps", throughput.training_steps)
 PARTS.add("trained", throughput.trained_steps)
 PARTS.add("train", throughput.whole_runs)
+PARTS.add("cells", cells.cell_pace)
 PARTS.add("kernels", launches.kernel_counts)
 PARTS.add("optimizer", optimizers.optimizer_steps)
 PARTS.add("tasks", throughput.sampling)

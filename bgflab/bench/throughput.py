@@ -19,6 +19,7 @@ from bgflab.training.methods.adam import StackedAdam
 from bgflab.training.spec import RunSpec
 
 TASK, LENGTH, STACKED = "missing_duplicate", 20, 12
+CELL: dict[str, Any] = {"optimizer": ["adam", "bgf"], "seed": range(3)}
 SMALL_RECURRENT = {"hidden_size": 64, "batch_size": 32}
 SMALL_TRANSFORMER = {"hidden_size": 32, "num_layers": 2, "num_heads": 4, "batch_size": 32}
 
@@ -37,13 +38,13 @@ RECURRENT_LIMIT, TRANSFORMER_LIMIT = 1.25, 1.5
 def training_steps(device: torch.device, seconds: float) -> pd.DataFrame:
     """Milliseconds per training step and run, on Missing Duplicate at length 20"""
     rate, rows = matrix_rate(device, seconds), []
-    for is_small in (False, True):
+    # A GPU is timed on one run, and on a cell of Table 1.
+    stacks = [(False, {}), (False, CELL) if device.type == "cuda" else (True, {"seed": range(STACKED)})]
+    for is_small, stack in stacks:
         for model, targets in TARGETS.items():
             is_transformer = model.startswith("transformer")
             small = SMALL_TRANSFORMER if is_transformer else SMALL_RECURRENT
-            specs = describe_grid(
-                task=TASK, model=model, **(small | {"seed": range(STACKED)} if is_small else {})
-            )
+            specs = describe_grid(task=TASK, model=model, **stack, **(small if is_small else {}))
             row: dict[str, Any] = {
                 "size": "small" if is_small else "paper",
                 "model": model,
@@ -70,13 +71,14 @@ def trained_steps(device: torch.device, seconds: float) -> pd.DataFrame:
 def _compare(
     specs: list[RunSpec], device: torch.device, seconds: float, rate: float, trained_for: int = 0
 ) -> dict[str, Any]:
-    graph_modes = (False, True) if device.type == "cuda" else (False,)
-    trainers = [LengthTrainer(specs, device, cuda_graphs) for cuda_graphs in graph_modes]
-    for trainer in trainers * trained_for:
-        trainer.advance()
-    trainers.append(LengthTrainer(specs, device))
-    trainers[-1].stack.may_round = True
-    trainers[-1].stack.weights.copy_(trainers[0].stack.weights)
+    trainers = [LengthTrainer(specs, device, cuda_graphs=device.type == "cuda") for _ in range(2)]
+    for _ in range(trained_for):
+        trainers[0].advance()
+    trainers[1].stack.may_round = True
+    if device.type == "cuda":
+        trainers.append(LengthTrainer(specs, device, cuda_graphs=False))
+    for trainer in trainers[1:]:
+        trainer.stack.weights.copy_(trainers[0].stack.weights)
     baseline = functools.partial(PlainLoop(specs[0], device).step, LENGTH)
     plain, *ours = seconds_per_call([baseline, *map(_stepper, trainers)], device, seconds)
     # Batches are drawn many steps ahead, so their cost is taken over a whole block.
@@ -94,9 +96,9 @@ def _compare(
         "floor": 1e3 * floor,
         "over floor": ours[0] / floor,
         "speed-up": plain / ours[0],
-        "in bf16": 1e3 * ours[-1],
     }
-    return row | ({"speed-up with graphs": plain / ours[1]} if len(graph_modes) > 1 else {})
+    others = ("in bf16", "no graphs")
+    return row | {name: 1e3 * time for name, time in zip(others, ours[1:], strict=False)}
 
 
 def _stepper(trainer: LengthTrainer) -> Callable[[], None]:

@@ -12,8 +12,8 @@ def bench(
     parts: Annotated[
         list[str] | None,
         typer.Argument(
-            help="steps and optimizer (default), trained, train, kernels, tasks, sudoku, memory, lengths, "
-            "store, all."
+            help="steps and optimizer (default), trained, train, cells, kernels, tasks, sudoku, memory, "
+            "lengths, store, all."
         ),
     ] = None,
     device: Device = "auto",
