@@ -127,6 +127,14 @@ class PretendCuda(TorchFunctionMode):
             if len(buffers) > 1 or not hasattr(args[2][0].untyped_storage(), "is_cudnns"):
                 raise RuntimeError("cuDNN would warn, and copy this RNN's weights at every call")
 
+    def captured(self, function, slots):
+        """Refuses what a capture would, and leaves the replay to Python."""
+        waits = len(self.waits)
+        function(*slots)
+        if self.waits[waits:]:
+            raise RuntimeError(f"operation not permitted when stream is capturing: {self.waits[waits:]}")
+        return functools.partial(function, *slots)
+
     def _free_memory(self, *_):
         self.has_context = True
         return 80e9, 80e9
@@ -193,6 +201,6 @@ def install(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", mode._free_memory)
     monkeypatch.setattr(torch.random, "fork_rng", lambda devices: fork(devices=[]))
     monkeypatch.setattr(torch, "Generator", _Generators("Generator", (), {}))
-    monkeypatch.setattr(Graphed, "_capture", lambda self, slots: functools.partial(self._function, *slots))
+    monkeypatch.setattr(Graphed, "_capture", lambda graphed, slots: mode.captured(graphed._function, slots))
     monkeypatch.setattr(nn.RNNBase, "flatten_parameters", _flatten)
     return mode

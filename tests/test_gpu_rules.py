@@ -123,6 +123,29 @@ def test_a_run_with_every_extra_goes_on_on_the_gpu(model):
     torch.testing.assert_close(weights_of(run.model).cpu(), weights_of(expected.model).cpu())
 
 
+@cuda
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"model": name} for name in models.names()),
+        {"model": "transformer_relative", "position_range": 64},
+        {"model": "transformer_sincos", "position_range": 64},
+        {"model": "tape_rnn", "task": own_parts.Sparse, "grow_memory": True},
+        {"model": "rnn", "task": "PC", "confound": "label_cue", "confound_rate": 0.5},
+    ],
+    ids=str,
+)
+def test_steps_and_evaluations_can_be_captured(settings):
+    spec = describe(
+        **QUICK | {"task": "SM", "window": 2, "train_length": 2} | tiny(settings["model"]) | settings
+    )
+    trainer = trainer_for([spec], CUDA, cuda_graphs=True)
+    while not trainer.is_done:
+        trainer.advance()
+    assert all(each._graphs for each in (trainer.stack._graphed_scores, trainer.updater._graphed))
+
+
 class Flattening(own_parts.GRU):
     def forward(self, inputs):
         self.gru.flatten_parameters()

@@ -1,5 +1,6 @@
 """The Transformer for a stack of runs. Its last layer computes only the answer positions."""
 
+import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -49,6 +50,8 @@ class FastTransformer(FastPath):
     def __init__(self, model: Transformer) -> None:
         self.model = model
         self.width, self.heads, self.depth = model.hidden_size, model.num_heads, len(model.layers)
+        # A CUDA graph cannot hold their copy to the device.
+        self._fixed_positions = functools.cache(fixed_positions)
 
     def floats_per_example(self, input_length: int, training: bool) -> int:
         steps = self.model.padded_length(input_length)
@@ -97,7 +100,7 @@ class FastTransformer(FastPath):
         if noise and self.model.position_range:
             positions = next(parts)
         else:
-            positions = fixed_positions(
+            positions = self._fixed_positions(
                 self.model.padded_length(length), self.model.position_range, inputs.device
             )[None]
         masks = (mask for draws in parts for mask in self.masks(draws, inputs))
