@@ -7,7 +7,7 @@ import own_parts
 import pretend_cuda
 import pytest
 import torch
-from helpers import QUICK, InProcess, plan_for, quick, seeded, tiny, weights_of
+from helpers import CPU, QUICK, InProcess, plan_for, quick, seeded, tiny, weights_of
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import bgflab
@@ -23,7 +23,7 @@ from bgflab.training._graphs import Graphed
 from bgflab.training.data import BLOCK_STEPS, TrainingData, sample_per_run
 from bgflab.training.methods import METHODS
 
-CUDA, CPU = torch.device("cuda"), torch.device("cpu")
+CUDA = torch.device("cuda")
 SUDOKU = {"task": "sudoku", "board_size": 4, "hidden_size": 6, "feed_forward": 8, "num_layers": 1}
 SUDOKU |= {"batch_size": 8, "test_examples": 8}
 DEEP = {"hidden_size": 12, "num_layers": 2}

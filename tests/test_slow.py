@@ -48,6 +48,6 @@ def test_a_fresh_install_runs_the_demo(source, tmp_path):
 
 def test_the_other_benchmarks_run():
     output = run_command("bench", "train", "cells", "optimizer", "store", "--seconds", 0.02)
-    rows = re.findall(r"(?m)^ *(\S+)(?: +\d+)?(?: +-?\d+\.\d\d)+$", output)
+    rows = re.findall(r"(?m)^ *(\S+)(?: +\d+)?(?: +\d+\.\d\d)+$", output)
     models = ["rnn", "lstm", "stack_rnn", "tape_rnn", "transformer_none"]
     assert rows == ["rnn", "lstm", *models, "ema=0.98", "window=10", "window=100", "100", "1000"]

@@ -12,11 +12,8 @@ from bgflab.training.data import BLOCK_STEPS
 
 def _pace(model: str, device: torch.device, steps: int) -> dict[str, float]:
     specs = describe_grid(task=TASK, model=model, **CELL)
-    trainer, loop, lengths = (
-        trainer_for(specs, device, cuda_graphs=device.type == "cuda"),
-        PlainLoop(specs[0], device),
-        specs[0].protocol.lengths,
-    )
+    trainer = trainer_for(specs, device, cuda_graphs=device.type == "cuda")
+    loop, lengths = PlainLoop(specs[0], device), specs[0].protocol.lengths
 
     def ours() -> None:
         for _ in range(steps):
@@ -31,7 +28,7 @@ def _pace(model: str, device: torch.device, steps: int) -> dict[str, float]:
     stacked, baseline = pd.DataFrame(later).mean() / (steps, len(lengths))
     per_run = stacked / len(specs)
     found = {"baseline": 1e3 * baseline, "bgflab": 1e3 * per_run, "speed-up": baseline / per_run}
-    return found | {"start-up, s": first - steps * stacked}
+    return found | {"first round, s": first}
 
 
 def cell_pace(device: torch.device, seconds: float) -> pd.DataFrame:

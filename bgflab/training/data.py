@@ -55,8 +55,8 @@ class TrainingData:
 
     def batch(self, step: int, lengths: range | None = None) -> Batch:
         """With `lengths`, it is the batch of a run that had those from the start."""
-        if lengths not in (None, self._range):
-            self._range, self._blocks = lengths or self._range, {}
+        if lengths and lengths != self._range:
+            self._range, self._blocks = lengths, {}
         index, offset = divmod(step, BLOCK_STEPS)
         if not offset or index not in self._blocks:
             self._blocks = {index: self._block(index)}
