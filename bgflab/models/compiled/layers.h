@@ -50,6 +50,14 @@ struct TokenLayer {
         for (int64_t v = 0; v < y.width; v++) out[v] += table[job.cues[place]][v];
     }
   }
+  // For one row.
+  void add(Vector* out, const Vector* start, int64_t place) {
+    const Vector *token = table[job.tokens[place]], *constant = bias(table);
+    const int64_t width = table.width;
+    for (int64_t v = 0; v < width; v++) out[v] = start[v] + (token[v] + constant[v]);
+    if (job.cues && job.cues[place] >= 0)
+      for (int64_t v = 0; v < width; v++) out[v] += table[job.cues[place]][v];
+  }
   void back(Matrix d_y, int64_t place) {
     for (int64_t row = 0; row < d_y.rows; row++, place += stride) {
       Vector *d = d_y[row], *token = gradient[job.tokens[place]], *constant = bias(gradient);

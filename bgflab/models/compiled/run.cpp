@@ -1,4 +1,5 @@
 // What Python calls: a run's loss and accuracy on a batch, its gradients if wanted, and the step in update.h.
+#include "lstm.h"
 #include "memory.h"
 #include "transformer.h"
 #include "unrolled.h"

@@ -17,7 +17,7 @@ struct Unrolled {
         d_shown(cell.rows(arena, job.hidden_size)) {}
 
   void run() {
-    cell.each_layer([](auto& layer) { layer.load(); }), readout.load();
+    cell.each_layer([](auto& layer) { layer.load(); }), readout.load(), cell.order_examples();
     for (int64_t first = 0; first < job.examples; first += job.group_size()) {
       int64_t rows = min(job.group_size(), job.examples - first);
       forward(first, rows);
@@ -29,19 +29,19 @@ struct Unrolled {
   void forward(int64_t first, int64_t rows) {
     cell.start(rows);
     for (int64_t t = 0; t < job.steps; t++) {
-      Step s{t, rows, first * job.steps + t};
+      Step s{t, first, rows, first * job.steps + t};
       cell.step(s);
       if (answer(t) < 0) continue;
       readout.write(s.after(logits), rectified(s));
       for (int64_t row = 0; row < rows; row++)
-        job.score(s.after(logits)[row], (first + row) * job.answers + answer(t));
+        job.score(s.after(logits)[row], cell.example(first + row) * job.answers + answer(t));
     }
   }
 
   void backward(int64_t first, int64_t rows) {
     cell.start_back();
     for (int64_t t = job.steps - 1; t >= 0; t--) {
-      Step s{t, rows, first * job.steps + t};
+      Step s{t, first, rows, first * job.steps + t};
       if (answer(t) >= 0) {
         Matrix d = d_shown.first(rows), d_hidden = cell.d_hidden;
         readout.back_through_relu(s.after(logits), rectified(s), d);
