@@ -1,6 +1,7 @@
 import ctypes
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -8,6 +9,7 @@ from concurrent.futures import Future
 from pathlib import Path
 
 import cloudpickle
+import pytest
 import torch
 
 import bgflab
@@ -25,6 +27,8 @@ from bgflab.training.result import CURVES, SUMMARY
 ROOT = Path(__file__).parent.parent
 PAPER = ROOT / "data" / "paper"
 REFERENCE = ROOT / "tests" / "data" / "reference"
+COMPILER = shlex.split(os.environ.get("CXX") or "c++")
+needs_compiler = pytest.mark.skipif(not shutil.which(COMPILER[0]), reason="needs a compiler")
 
 
 def seeded(seed=0):
@@ -168,7 +172,7 @@ def built_from(code, directory):
     """C++ that includes the kernels' headers."""
     source = directory / "code.cpp"
     source.write_text(code)
-    command = [*shlex.split(os.environ.get("CXX") or "c++"), *library._FLAGS, library._FOR_THIS_CPU]
+    command = [*COMPILER, *library._FLAGS, library._FOR_THIS_CPU]
     built = source.with_suffix(".so")
     subprocess.run([*command, "-shared", f"-I{library._SOURCES}", source, "-o", built], check=True)
     return ctypes.CDLL(str(built))

@@ -1,12 +1,9 @@
 import ctypes
-import os
-import shlex
-import shutil
 
 import numpy as np
 import pytest
 import torch
-from helpers import ON_CPU, QUICK, built_from, seeded, tiny
+from helpers import ON_CPU, QUICK, built_from, needs_compiler, seeded, tiny
 from torch.nn.functional import cross_entropy, pad
 
 import bgflab
@@ -19,8 +16,7 @@ from bgflab.tasks import Batch
 from bgflab.tasks.confounds import LabelCue
 from bgflab.training.lengths import LengthTrainer
 
-COMPILER = shlex.split(os.environ.get("CXX") or "c++")[0]
-pytestmark = pytest.mark.skipif(not shutil.which(COMPILER), reason="needs a compiler")
+pytestmark = needs_compiler
 each_model = pytest.mark.parametrize("name", RECURRENT + TRANSFORMERS)
 WITH_POSITIONS = TRANSFORMERS[1:]
 PRODUCTS = """
@@ -182,6 +178,24 @@ def test_overflow_and_wrap_around(name, cell_size, cells, grow):
 @pytest.mark.parametrize("task", ["PC", LabelCue(tasks.get("PC"), 0.5)], ids=["PC", "cue"])
 def test_examples_that_start_alike_or_are_the_same(task):
     assert_equal_to_readable([perturbed("lstm", task, hidden_size=130)], lengths=[1, 3, 12], examples=150)
+
+
+def test_equal_inputs_keep_their_own_targets_and_guesses():
+    model, source = perturbed("lstm", "RS", hidden_size=24), seeded()
+    inputs, targets = torch.randint(2, (2, 1, 90, 3), generator=source)
+    mask = torch.rand(targets.shape, generator=source) < 0.5
+    logits = model(inputs[0])
+    expected = torch.autograd.grad(
+        cross_entropy(logits.flatten(0, 1), targets.flatten()), [*model.parameters()]
+    )
+
+    found, guesses = [torch.empty_like(each) for each in expected], torch.empty_like(targets)
+    scores = compiled_path(model).scores(
+        Batch(inputs, targets, mask), Runs([[*model.parameters()]]), Runs([found]), guesses=guesses
+    )
+    torch.testing.assert_close(found, list(expected))
+    assert torch.equal(guesses[0], logits.argmax(dim=2))
+    assert scores[1].item() == pytest.approx((guesses == targets)[mask].double().mean().item())
 
 
 def test_saturated_gates_and_logits():

@@ -3,11 +3,10 @@ import ctypes
 import own_parts
 import pytest
 import torch
-from helpers import CPU, ON_CPU, QUICK, built_from, seeded, tiny
+from helpers import CPU, ON_CPU, QUICK, built_from, needs_compiler, seeded, tiny
 
 import bgflab
 from bgflab import models
-from bgflab.models.compiled.library import kernels  # noqa: F401 (for a lazy skipif)
 from bgflab.runs.grid import describe, trainer_for
 from bgflab.runs.identity import run_id
 
@@ -21,7 +20,6 @@ extern "C" void product(Vector* result, float* a, Vector* b, int64_t rows, int64
   multiply_dense({{result, rows, width, width, 2}}, {a, down, along}, {b, terms, width, width, 2}, true);
 }
 """
-needs_kernels = pytest.mark.skipif("kernels() is None", reason="needs a compiler")
 
 
 def both_precisions(device=CPU, **settings):
@@ -44,7 +42,7 @@ def product(tmp_path_factory):
     return built_from(PRODUCT, tmp_path_factory.mktemp("product")).product
 
 
-@needs_kernels
+@needs_compiler
 @pytest.mark.skipif(not HAS_BF16, reason="needs AVX-512 BF16")
 @pytest.mark.parametrize("is_transposed", [False, True])
 @pytest.mark.parametrize(
@@ -60,7 +58,7 @@ def test_a_rounded_product_is_the_product_of_rounded_factors(product, rows, term
     torch.testing.assert_close(result.double(), expected, rtol=0, atol=1e-4)
 
 
-@needs_kernels
+@needs_compiler
 @pytest.mark.parametrize(
     "settings",
     [

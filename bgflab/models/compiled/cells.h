@@ -16,7 +16,7 @@ struct History {
   }
 };
 
-// A group of examples at one time step. `place` is where example `first` has its token.
+// A group of examples at one time step, from turn `first` on. In the batch's order, its first token is at `place`.
 struct Step {
   int64_t t, first, rows, place;
 
@@ -34,8 +34,9 @@ struct Cell {
       : job(job), hidden(arena, job, job.hidden_size), d_hidden(rows(arena, job.hidden_size)) {}
 
   Matrix rows(Arena& arena, int64_t columns) const { return Matrix::by_rows(arena, job.group_size(), columns); }
-  int64_t example(int64_t turn) const { return turn; }
+  // A cell may take the examples in an order of its own.
   void order_examples() {}
+  int64_t example(int64_t turn) const { return turn; }
   void start(int64_t rows) { hidden.at(0, rows).clear(); }
   void start_back() { d_hidden.clear(); }
 };

@@ -46,8 +46,7 @@ struct TokenLayer {
     for (int64_t row = 0; row < y.rows; row++, place += stride) {
       Vector *out = y[row], *token = table[job.tokens[place]], *constant = bias(table);
       for (int64_t v = 0; v < y.width; v++) out[v] = token[v] + constant[v];
-      if (job.cues && job.cues[place] >= 0)
-        for (int64_t v = 0; v < y.width; v++) out[v] += table[job.cues[place]][v];
+      add_cue(out, place);
     }
   }
   // For one row.
@@ -55,8 +54,7 @@ struct TokenLayer {
     const Vector *token = table[job.tokens[place]], *constant = bias(table);
     const int64_t width = table.width;
     for (int64_t v = 0; v < width; v++) out[v] = start[v] + (token[v] + constant[v]);
-    if (job.cues && job.cues[place] >= 0)
-      for (int64_t v = 0; v < width; v++) out[v] += table[job.cues[place]][v];
+    add_cue(out, place);
   }
   void back(Matrix d_y, int64_t place) {
     for (int64_t row = 0; row < d_y.rows; row++, place += stride) {
@@ -69,6 +67,10 @@ struct TokenLayer {
 
  private:
   Vector* bias(Matrix m) const { return m[job.vocabulary_size]; }
+  void add_cue(Vector* out, int64_t place) const {
+    if (job.cues && job.cues[place] >= 0)
+      for (int64_t v = 0; v < table.width; v++) out[v] += table[job.cues[place]][v];
+  }
 };
 
 // y += W x + b, and its backward pass.

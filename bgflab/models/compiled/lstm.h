@@ -36,8 +36,8 @@ struct LSTM : Cell {
   void each_layer(Action action) {
     for (Gate& gate : gates) action(gate.input), action(gate.recurrent);
   }
+  void order_examples() { prefixes.sort(); }
   int64_t example(int64_t turn) const { return prefixes.examples[turn]; }
-  void order_examples() { prefixes.load(); }
   void start(int64_t rows) { Cell::start(rows), cell.at(0, rows).clear(); }
   void start_back() { Cell::start_back(), d_cell.clear(); }
 

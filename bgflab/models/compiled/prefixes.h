@@ -33,12 +33,12 @@ struct Classes {
 // The examples in the order of a dictionary, which brings those that start alike together.
 struct Prefixes {
   const Job& job;
-  // For each place in that order: its example, and how many tokens that shares with the one before.
+  // For each turn: its example, and how many tokens that shares with the one before.
   int64_t *examples, *shared;
 
   Prefixes(Arena& arena, const Job& job) : job(job), examples(numbers(arena)), shared(numbers(arena)) {}
 
-  void load() {
+  void sort() {
     for (int64_t i = 0; i < job.examples; i++) examples[i] = i;
     std::sort(examples, examples + job.examples, [&](int64_t a, int64_t b) {
       const int64_t t = in_common(a, b);
