@@ -1,6 +1,6 @@
 """The batches that a stack of runs sees. Each has a leading axis with one row per run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -35,6 +35,7 @@ class _Block(NamedTuple):
     lengths: list[int]
     ready: dict[int, Batch]
     """By the step within the block."""
+    to_draw_early: Iterator[int]
 
 
 class TrainingData:
@@ -66,16 +67,16 @@ class TrainingData:
         # Most lengths come early in their block. Drawn a few at a time before it, they keep no GPU waiting.
         if self._device.type == "cuda" and offset % _STEPS_PER_EARLY_DRAW == 1:
             following = self._blocks[index + 1] = self._block(index + 1)
-            if (early := next((i for i in range(BLOCK_STEPS) if i not in following.ready), None)) is not None:
-                self._draw_all_of_length(following, following.lengths[early])
+            if (length := next(following.to_draw_early, None)) is not None:
+                self._draw_all_of_length(following, length)
         return block.ready.pop(offset)
 
     def _block(self, index: int) -> _Block:
         if index in self._blocks:
             return self._blocks[index]
         source = generator(self._length_seed, Stream.LENGTHS, index)
-        drawn = torch.randint(self._range.start, self._range.stop, (BLOCK_STEPS,), generator=source)
-        return _Block(index, drawn.tolist(), {})
+        drawn = torch.randint(self._range.start, self._range.stop, (BLOCK_STEPS,), generator=source).tolist()
+        return _Block(index, drawn, {}, iter(dict.fromkeys(drawn)))
 
     def _draw_all_of_length(self, block: _Block, length: int) -> None:
         offsets = [offset for offset, drawn in enumerate(block.lengths) if drawn == length]
