@@ -108,7 +108,8 @@ def test_sigkill_at_random_moments(seed, arguments, undisturbed, tmp_path):
     assert results_in(tmp_path) == undisturbed
 
 
-def test_ctrl_c_stops_mid_job_and_keeps_finished_runs(tmp_path, cli):
+@pytest.mark.parametrize(("sent", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_ctrl_c_or_sigterm_stops_mid_job_and_keeps_finished_runs(sent, status, tmp_path, cli):
     (tmp_path / "long.toml").write_text('task = "PC"\nhidden_size = 8\nsteps = [5, 100_000_000]')
     where = tmp_path / "long.toml", "--store", tmp_path / "store"
     process = start_command("sweep", *where, "--workers", 2)
@@ -116,11 +117,12 @@ def test_ctrl_c_stops_mid_job_and_keeps_finished_runs(tmp_path, cli):
     assert "1 done, 1 running, 0 failed, 0 missing" in cli("status", *where)
     workers = psutil.Process(process.pid).children()
     for each in (process, *workers):
-        each.send_signal(signal.SIGINT)
+        each.send_signal(sent)
     output = process.communicate(timeout=60)[0]
-    assert process.returncode == 130
+    assert process.returncode == status
     assert "same command resumes" in output
     assert "Traceback" not in output
+    assert "leaked" not in output
     assert "1 done, 0 running, 0 failed, 1 missing" in cli("status", *where)
 
 

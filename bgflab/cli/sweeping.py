@@ -1,6 +1,7 @@
 """What the commands that sweep share. They import it only when they run."""
 
 import math
+import signal
 from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -53,11 +54,22 @@ def report_failures(plan: Plan, failures: dict[str, str]) -> None:
 
 
 def carry_out(running: Sweep, placement: Placement, seconds: float = math.inf) -> None:
+    workers, status = placement.workers, 128 + signal.SIGINT
+
+    def as_ctrl_c(*_: object) -> None:
+        nonlocal status
+        status = 128 + signal.SIGTERM
+        signal.raise_signal(signal.SIGINT)
+
+    # Cluster schedulers and containers stop a job this way.
+    previous = signal.signal(signal.SIGTERM, as_ctrl_c)
     try:
-        running.run(placement.workers, seconds=seconds)
+        running.run(workers, seconds=seconds)
     except KeyboardInterrupt:
         typer.echo("Stopped. Finished runs are stored, and the same command resumes the rest.", err=True)
-        raise typer.Exit(130) from None
+        raise typer.Exit(status) from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)
     typer.echo(state_of(running.plan))
     report_failures(running.plan, running.failures)
     if running.failures:
