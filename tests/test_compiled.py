@@ -175,13 +175,15 @@ def test_overflow_and_wrap_around(name, cell_size, cells, grow):
     assert_equal_to_readable([model], lengths=[11, 8, 3, 4])
 
 
-@pytest.mark.parametrize("task", ["PC", LabelCue(tasks.get("PC"), 0.5)], ids=["PC", "cue"])
-def test_examples_that_start_alike_or_are_the_same(task):
-    assert_equal_to_readable([perturbed("lstm", task, hidden_size=130)], lengths=[1, 3, 12], examples=150)
+@pytest.mark.parametrize("name", RECURRENT)
+@pytest.mark.parametrize("task", ["PC", "RS", LabelCue(tasks.get("PC"), 0.5)], ids=["PC", "RS", "cue"])
+def test_examples_that_start_alike_or_are_the_same(name, task):
+    assert_equal_to_readable([perturbed(name, task, hidden_size=130)], lengths=[1, 3, 12], examples=150)
 
 
-def test_equal_inputs_keep_their_own_targets_and_guesses():
-    model, source = perturbed("lstm", "RS", hidden_size=24), seeded()
+@pytest.mark.parametrize("name", RECURRENT)
+def test_equal_inputs_keep_their_own_targets_and_guesses(name):
+    model, source = perturbed(name, "RS", hidden_size=24), seeded()
     inputs, targets = torch.randint(2, (2, 1, 90, 3), generator=source)
     mask = torch.rand(targets.shape, generator=source) < 0.5
     logits = model(inputs[0])

@@ -1,4 +1,4 @@
-// What recurrent cells share, and one time step of the RNN, forwards and backwards. The equations are in ../recurrent.py.
+// What recurrent cells share, and a time step of the RNN, forwards and backwards. The equations are in ../recurrent.py.
 #pragma once
 
 #include "layers.h"
@@ -16,9 +16,10 @@ struct History {
   }
 };
 
-// A group of examples at one time step, from turn `first` on. In the batch's order, its first token is at `place`.
+// A group of examples at one time step.
 struct Step {
-  int64_t t, first, rows, place;
+  int64_t t, rows;
+  Places places;
 
   Matrix before(const History& history) const { return history.at(t, rows); }
   Matrix after(const History& history) const { return history.at(t + 1, rows); }
@@ -34,28 +35,30 @@ struct Cell {
       : job(job), hidden(arena, job, job.hidden_size), d_hidden(rows(arena, job.hidden_size)) {}
 
   Matrix rows(Arena& arena, int64_t columns) const { return Matrix::by_rows(arena, job.group_size(), columns); }
-  // A cell may take the examples in an order of its own.
-  void order_examples() {}
-  int64_t example(int64_t turn) const { return turn; }
-  void start(int64_t rows) { hidden.at(0, rows).clear(); }
+  template <class Action>
+  void each_state(Action act) { act(hidden); }
+  template <class Action>
+  void each_gradient_before(Step, Action act) { act(d_hidden); }
   void start_back() { d_hidden.clear(); }
 };
 
 struct RNN : Cell {
   static constexpr int64_t READOUT = 4;
+  // Sharing rounds differently, and the headline's stored runs should come out again bit for bit.
+  static constexpr bool SHARES_PREFIXES = false;
   TokenLayer input;
   Dense recurrent;
   Matrix d_sum;
 
   RNN(Arena& arena, const Job& job)
-      : Cell(arena, job), input(arena, job, {0, job.vocabulary_size + job.cell_size}, job.steps),
+      : Cell(arena, job), input(arena, job, {0, job.vocabulary_size + job.cell_size}),
         recurrent(arena, job, job.hidden_size, job.hidden_size, 2), d_sum(rows(arena, job.hidden_size)) {}
 
   template <class Action>
   void each_layer(Action action) { action(input), action(recurrent); }
 
   void step(Step s, bool is_rectified = true) {
-    input.write(s.after(hidden), s.place);
+    input.write(s.after(hidden), s.places);
     if (s.t) return recurrent.add(s.after(hidden), s.before(hidden), is_rectified);
     recurrent.add_bias(s.after(hidden));
     if (is_rectified) rectify(s.after(hidden));
@@ -64,7 +67,7 @@ struct RNN : Cell {
   void step_back(Step s) {
     Matrix h = s.after(hidden), d = d_sum.first(s.rows), d_h = d_hidden.first(s.rows);
     d.each([=](int64_t row, int64_t v) { d[row][v] = where_positive(h[row][v], d_h[row][v]); });
-    input.back(d, s.place);
+    input.back(d, s.places);
     if (s.t) recurrent.back(d, s.before(hidden), {d_h, ZEROS});
     else recurrent.back_to_bias(d);
   }

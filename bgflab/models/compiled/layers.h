@@ -14,16 +14,24 @@ struct Slice {
   float* bias(float* const* tensors) const { return tensors[index + 1] + first_row; }
 };
 
-// The columns of an nn.Linear that read the one-hot token. Successive rows' tokens are `stride` apart.
+// Where in the batch each row of a matrix has its token. Without offsets, they follow each other.
+struct Places {
+  int64_t first;
+  const int64_t* offsets;
+
+  Places(int64_t first, const int64_t* offsets = nullptr) : first(first), offsets(offsets) {}
+  int64_t operator[](int64_t row) const { return first + (offsets ? offsets[row] : row); }
+};
+
+// The columns of an nn.Linear that read the one-hot token.
 struct TokenLayer {
   const Job& job;
   Slice slice;
-  int64_t stride;
   bool has_bias;
   Matrix table, gradient;
 
-  TokenLayer(Arena& arena, const Job& job, Slice slice, int64_t stride, bool has_bias = true)
-      : job(job), slice(slice), stride(stride), has_bias(has_bias),
+  TokenLayer(Arena& arena, const Job& job, Slice slice, bool has_bias = true)
+      : job(job), slice(slice), has_bias(has_bias),
         table(Matrix::by_rows(arena, job.vocabulary_size + 1, job.hidden_size)),
         gradient(Matrix::by_rows(arena, job.vocabulary_size + 1, job.hidden_size)) {}
 
@@ -41,23 +49,18 @@ struct TokenLayer {
     if (has_bias) memcpy(slice.bias(job.gradients), bias(gradient), job.hidden_size * sizeof(float));
   }
 
-  // `place` is where the first row's token is.
-  void write(Matrix y, int64_t place) {
-    for (int64_t row = 0; row < y.rows; row++, place += stride) {
+  void write(Matrix y, Places places) {
+    for (int64_t row = 0; row < y.rows; row++) {
+      const int64_t place = places[row];
       Vector *out = y[row], *token = table[job.tokens[place]], *constant = bias(table);
       for (int64_t v = 0; v < y.width; v++) out[v] = token[v] + constant[v];
-      add_cue(out, place);
+      if (job.cues && job.cues[place] >= 0)
+        for (int64_t v = 0; v < y.width; v++) out[v] += table[job.cues[place]][v];
     }
   }
-  // For one row.
-  void add(Vector* out, const Vector* start, int64_t place) {
-    const Vector *token = table[job.tokens[place]], *constant = bias(table);
-    const int64_t width = table.width;
-    for (int64_t v = 0; v < width; v++) out[v] = start[v] + (token[v] + constant[v]);
-    add_cue(out, place);
-  }
-  void back(Matrix d_y, int64_t place) {
-    for (int64_t row = 0; row < d_y.rows; row++, place += stride) {
+  void back(Matrix d_y, Places places) {
+    for (int64_t row = 0; row < d_y.rows; row++) {
+      const int64_t place = places[row];
       Vector *d = d_y[row], *token = gradient[job.tokens[place]], *constant = bias(gradient);
       for (int64_t v = 0; v < d_y.width; v++) token[v] += d[v], constant[v] += d[v];
       if (job.cues && job.cues[place] >= 0)
@@ -67,10 +70,6 @@ struct TokenLayer {
 
  private:
   Vector* bias(Matrix m) const { return m[job.vocabulary_size]; }
-  void add_cue(Vector* out, int64_t place) const {
-    if (job.cues && job.cues[place] >= 0)
-      for (int64_t v = 0; v < table.width; v++) out[v] += table[job.cues[place]][v];
-  }
 };
 
 // y += W x + b, and its backward pass.

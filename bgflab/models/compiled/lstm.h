@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cells.h"
-#include "prefixes.h"
 
 struct Gate {
   TokenLayer input;
@@ -13,41 +12,38 @@ struct Gate {
   Gate(Arena& arena, const Job& job, int64_t order)
       : Gate(arena, job, job.hidden_size, {0, job.vocabulary_size + job.hidden_size, order * job.hidden_size}) {}
   Gate(Arena& arena, const Job& job, int64_t size, Slice rows)
-      : input(arena, job, rows, job.steps),
+      : input(arena, job, rows),
         recurrent(arena, job, size, size, {0, rows.row_length, rows.first_row, job.vocabulary_size}, false),
         values(arena, job, size), d_sum(Matrix::by_rows(arena, job.group_size(), size)) {}
 };
 
-// Examples in the same state share their products. Going back, the products are linear in the gradient, and all that
-// came before is the same for these examples, so one of them can carry the gradient of all.
 struct LSTM : Cell {
   static constexpr int64_t READOUT = 2;
+  static constexpr bool SHARES_PREFIXES = true;
   Gate gates[4];
   History cell, tanh_cell;
-  Matrix d_cell, distinct;
-  Prefixes prefixes;
+  Matrix d_cell;
 
   LSTM(Arena& arena, const Job& job)
       : Cell(arena, job), gates{{arena, job, 0}, {arena, job, 1}, {arena, job, 2}, {arena, job, 3}},
         cell(arena, job, job.hidden_size), tanh_cell(arena, job, job.hidden_size),
-        d_cell(rows(arena, job.hidden_size)), distinct(rows(arena, job.hidden_size)), prefixes(arena, job) {}
+        d_cell(rows(arena, job.hidden_size)) {}
 
   template <class Action>
   void each_layer(Action action) {
     for (Gate& gate : gates) action(gate.input), action(gate.recurrent);
   }
-  void order_examples() { prefixes.sort(); }
-  int64_t example(int64_t turn) const { return prefixes.examples[turn]; }
-  void start(int64_t rows) { Cell::start(rows), cell.at(0, rows).clear(); }
+  template <class Action>
+  void each_state(Action act) { act(hidden), act(cell); }
+  template <class Action>
+  void each_gradient_before(Step, Action act) { act(d_hidden), act(d_cell); }
   void start_back() { Cell::start_back(), d_cell.clear(); }
 
   void step(Step s) {
-    const Classes classes = prefixes.classes(s.first, s.rows, s.t);
-    const Matrix states = states_before(s, classes);
+    // The gradients' matrices are free in a forward pass, and in a nearer cache than the history.
     for (Gate& gate : gates) {
-      const Matrix all = s.after(gate.values), products = gate.d_sum.first(classes.count);
-      s.t ? gate.recurrent.apply({products, ZEROS}, states) : products.clear();
-      for (int64_t r = 0; r < s.rows; r++) gate.input.add(all[r], products[classes.of[r]], place(s, r));
+      gate.input.write(s.t ? gate.d_sum.first(s.rows) : s.after(gate.values), s.places);
+      if (s.t) gate.recurrent.apply({s.after(gate.values), gate.d_sum}, s.before(hidden));
     }
     Matrix i = values(0, s), g = values(1, s), f = values(2, s), o = values(3, s);
     Matrix old = s.before(cell), c = s.after(cell), tanh_c = s.after(tanh_cell), h = s.after(hidden);
@@ -76,27 +72,13 @@ struct LSTM : Cell {
         d_c[v] = d * f;
       }
     }
-    for (Gate& gate : gates)
-      for (int64_t r = 0; r < s.rows; r++) gate.input.back(gate.d_sum.from(r, 1), place(s, r));
-    if (!s.t) return;
-    const Classes classes = prefixes.classes(s.first, s.rows, s.t);
-    const Matrix states = states_before(s, classes), d_states = d_hidden.first(classes.count);
-    for (Gate& gate : gates)
-      gate.recurrent.back(classes.summed(gate.d_sum), states, {d_states, &gate == gates ? ZEROS : d_states});
-    classes.spread(d_hidden);
+    for (Gate& gate : gates) {
+      gate.input.back(gate.d_sum.first(s.rows), s.places);
+      const Sums d_h = {d_hidden.first(s.rows), &gate == gates ? ZEROS : d_hidden};
+      if (s.t) gate.recurrent.back(gate.d_sum.first(s.rows), s.before(hidden), d_h);
+    }
   }
 
  private:
-  int64_t place(Step s, int64_t row) const { return example(s.first + row) * job.steps + s.t; }
-
-  // A row for each class.
-  Matrix states_before(Step s, const Classes& classes) const {
-    const Matrix all = s.before(hidden);
-    if (classes.count == s.rows) return all;
-    for (int64_t c = 0; c < classes.count; c++)
-      memcpy(distinct[c], all[classes.first_row[c]], all.width * sizeof(Vector));
-    return distinct.first(classes.count);
-  }
-
   Matrix values(int gate, Step s) const { return s.after(gates[gate].values); }
 };

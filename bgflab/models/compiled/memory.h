@@ -12,6 +12,7 @@ inline Piece* pieces(Vector* vectors) { return reinterpret_cast<Piece*>(vectors)
 // The RNN, reading the memory's first cell and choosing among ACTIONS. Cells are padded with zeros.
 template <int ACTIONS>
 struct MemoryRNN : RNN {
+  static constexpr bool SHARES_PREFIXES = true;
   int64_t width;
   Dense reader, action;
   History read, shares, memory;
@@ -26,7 +27,10 @@ struct MemoryRNN : RNN {
         d_logits(rows(arena, ACTIONS)),
         d_memories{rows(arena, cells * width * PIECE), rows(arena, cells * width * PIECE)} {}
 
-  void start(int64_t rows) { RNN::start(rows), read.at(0, rows).clear(), memory.at(0, rows).clear(); }
+  template <class Action>
+  void each_state(Action act) { act(hidden), act(read), act(memory); }
+  template <class Action>
+  void each_gradient_before(Step s, Action act) { act(d_hidden), act(d_read), act(d_memories[1 - s.t % 2]); }
   void start_back() {
     RNN::start_back();
     d_value.clear(), d_read.clear(), d_logits.clear(), d_memories[0].clear(), d_memories[1].clear();

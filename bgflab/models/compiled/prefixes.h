@@ -6,56 +6,53 @@
 #include "job.h"
 #include "matrices.h"
 
-// A group's rows in classes of neighbours. Each method works in place, with a class's row at the top of the matrix.
+// Rows in classes of neighbours. A matrix is changed in place between a row for each row and a row for each class.
 struct Classes {
-  int64_t count, of[MOST_ROWS], first_row[MOST_ROWS + 1];
+  int64_t rows, count, of[MOST_ROWS], first_row[MOST_ROWS];
 
-  int64_t rows() const { return first_row[count]; }
-
-  Matrix summed(Matrix m) const {
-    for (int64_t row = 1; row < rows(); row++) {
-      Vector *total = m[of[row]], *term = m[row];
-      if (row != first_row[of[row]])
-        for (int64_t v = 0; v < m.width; v++) total[v] += term[v];
-      else if (total != term) memcpy(total, term, m.width * sizeof(Vector));
-    }
-    return m.first(count);
+  void clear() { rows = count = 0; }
+  void append(bool is_new) {
+    if (is_new) first_row[count++] = rows;
+    of[rows++] = count - 1;
   }
 
-  // The first row of a class gets its row, and the others zeros.
-  void spread(Matrix m) const {
-    for (int64_t row = rows() - 1; row > of[row]; row--)
-      if (row == first_row[of[row]]) memcpy(m[row], m[of[row]], m.width * sizeof(Vector));
-      else clear(m[row], m.width);
+  void repeat(Matrix m) const {
+    for (int64_t row = rows - 1; row > of[row]; row--) copy(m, of[row], row);
+  }
+  void keep_first(Matrix m) const {
+    for (int64_t c = 1; c < count && count < rows; c++) copy(m, first_row[c], c);
+  }
+  void add_up(Matrix m) const {
+    for (int64_t row = 1; row < rows && count < rows; row++) {
+      Vector *total = m[of[row]], *term = m[row];
+      if (row == first_row[of[row]]) copy(m, row, of[row]);
+      else for (int64_t v = 0; v < m.width; v++) total[v] += term[v];
+    }
+  }
+
+ private:
+  static void copy(Matrix m, int64_t from, int64_t to) {
+    if (from != to) memcpy(m[to], m[from], m.width * sizeof(Vector));
   }
 };
 
 // The examples in the order of a dictionary, which brings those that start alike together.
-struct Prefixes {
+struct Dictionary {
   const Job& job;
-  // For each turn: its example, and how many tokens that shares with the one before.
+  // For each entry: its example, and how many tokens that shares with the one before.
   int64_t *examples, *shared;
 
-  Prefixes(Arena& arena, const Job& job) : job(job), examples(numbers(arena)), shared(numbers(arena)) {}
+  Dictionary(Arena& arena, const Job& job) : job(job), examples(numbers(arena)), shared(numbers(arena)) {}
 
-  void sort() {
-    for (int64_t i = 0; i < job.examples; i++) examples[i] = i;
+  // Unless it is sorted, nothing counts as shared.
+  void fill(bool is_sorted) {
+    for (int64_t i = 0; i < job.examples; i++) examples[i] = i, shared[i] = 0;
+    if (!is_sorted) return;
     std::sort(examples, examples + job.examples, [&](int64_t a, int64_t b) {
       const int64_t t = in_common(a, b);
       return t < job.steps ? symbol(a, t) < symbol(b, t) : a < b;
     });
-    for (int64_t i = 0; i < job.examples; i++) shared[i] = i ? in_common(examples[i - 1], examples[i]) : 0;
-  }
-
-  // By what the rows from `first` on have read before step t.
-  Classes classes(int64_t first, int64_t rows, int64_t t) const {
-    Classes found = {};
-    for (int64_t row = 0; row < rows; row++) {
-      if (!row || shared[first + row] < t) found.first_row[found.count++] = row;
-      found.of[row] = found.count - 1;
-    }
-    found.first_row[found.count] = rows;
-    return found;
+    for (int64_t i = 1; i < job.examples; i++) shared[i] = in_common(examples[i - 1], examples[i]);
   }
 
  private:
@@ -70,4 +67,32 @@ struct Prefixes {
     while (t < job.steps && symbol(a, t) == symbol(b, t)) t++;
     return t;
   }
+};
+
+// A group of entries as a tree, of which it shows one level. That of step t has a node for each prefix of t + 1 tokens.
+struct PrefixTree {
+  const int64_t *examples, *shared;
+  const int64_t size, steps;
+  Classes entries_by_node, nodes_by_parent;
+  // Where a node's tokens start in the batch.
+  int64_t starts[MOST_ROWS];
+
+  PrefixTree(const Dictionary& all, int64_t first, int64_t size)
+      : examples(all.examples + first), shared(all.shared + first), size(size), steps(all.job.steps) {
+    for (int64_t i = 1; i < size; i++)
+      if (shared[i] < steps) last_fork = std::max(last_fork, shared[i]);
+  }
+
+  void go_to(int64_t t) {
+    if (t = min(t, last_fork + 1); t == level) return;
+    level = t, entries_by_node.clear(), nodes_by_parent.clear();
+    for (int64_t i = 0; i < size; i++) {
+      const bool is_new = !i || shared[i] <= t;
+      if (is_new) starts[entries_by_node.count] = examples[i] * steps, nodes_by_parent.append(!i || shared[i] < t);
+      entries_by_node.append(is_new);
+    }
+  }
+
+ private:
+  int64_t last_fork = 0, level = -1;
 };

@@ -18,7 +18,7 @@ struct GivenRows {
   Matrix projected;
 
   GivenRows(Arena& arena, const Job& job, int64_t order)
-      : job(job), table(arena, job, {first_parameter(job, job.num_layers) + 2 + order, job.vocabulary_size}, 1, false),
+      : job(job), table(arena, job, {first_parameter(job, job.num_layers) + 2 + order, job.vocabulary_size}, false),
         projected(group_matrix(arena, job, job.given ? job.states() : 0)) {}
 
   void write(Matrix all, Dense& projection, Matrix h, int64_t first) {
@@ -64,7 +64,7 @@ struct Lookups {
   }
 
  private:
-  static TokenLayer table(Arena& arena, const Job& job) { return {arena, job, {}, 1, false}; }
+  static TokenLayer table(Arena& arena, const Job& job) { return {arena, job, {}, false}; }
 };
 
 // What one layer's passes need only for a moment, and so all layers share.
@@ -196,7 +196,7 @@ struct Transformer {
   Layer* layers;
 
   Transformer(Arena& arena, const Job& job)
-      : job(job), embedding(arena, job, {0, job.vocabulary_size}, 1, false),
+      : job(job), embedding(arena, job, {0, job.vocabulary_size}, false),
         readout(arena, job, job.hidden_size, job.classes, first_parameter(job, job.num_layers)), work(arena, job),
         embedded(group_matrix(arena, job, job.steps)), d_answers(group_matrix(arena, job, job.answers)),
         logits(Matrix::by_rows(arena, examples_per_group(job) * job.answers, job.classes)),
