@@ -38,15 +38,16 @@ notebooks: $(READY)
 runs: $(READY)
 	$(BIN)/bgflab queue --store "$(STORE)" $(if $(MINUTES),--minutes $(MINUTES)) $(RUNS_FLAGS)
 
-# For a rented machine: the Python that it has, and .wheels for what that lacks.
+# For a rented machine: the Python that it has, and .wheels for what that lacks. Another Python's would not import.
 gpu:
-	PYTHONPATH="$(CURDIR):$(CURDIR)/.wheels" $(PYTHON) scripts/gpu.py $(if $(STEP),--step $(STEP)) \
+	PYTHONPATH="$(CURDIR):$(CURDIR)/.wheels/$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_python_version())')" \
+		$(PYTHON) scripts/gpu.py $(if $(STEP),--step $(STEP)) \
 		$(if $(MINUTES),--minutes $(MINUTES)) $(if $(WORKERS),--workers $(WORKERS)) \
 		$(if $(OUT),--out "$(OUT)") $(if $(REHEARSE),--rehearse) $(GPU_FLAGS)
 
 gpu-wheels:
 	rm -rf .wheels
-	$(PYTHON) -m pip install --quiet --target .wheels --no-deps --no-compile --only-binary :all: \
+	$(PYTHON) -m pip install --quiet --target .wheels/$(GPU_PYTHON) --no-deps --no-compile --only-binary :all: \
 		--python-version $(GPU_PYTHON) --platform manylinux2014_x86_64 --constraint constraints.txt $(WHEELS)
 
 # Pins what .venv holds now.

@@ -5,6 +5,7 @@ import re
 import runpy
 import subprocess
 import sys
+import sysconfig
 import zipfile
 from collections import Counter
 from pathlib import Path
@@ -143,6 +144,19 @@ def test_make_gpu_names_every_file_with_gpu_tests():
 def test_the_checkout_is_small_enough_to_carry():
     names = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True).split("\0")
     assert sum((ROOT / name).stat().st_size for name in names if (ROOT / name).is_file()) < 50e6
+
+
+def test_make_gpu_uses_only_the_wheels_of_its_own_python(tmp_path):
+    files = {
+        ".wheels/3.10/pydantic.py": "raise ImportError",
+        f".wheels/{sysconfig.get_python_version()}/carried.py": "print('found')",
+        "scripts/gpu.py": "import pydantic, carried",
+    }
+    for name, code in files.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(code)
+    command = ["make", "--silent", "--file", ROOT / "Makefile", "gpu", f"PYTHON={sys.executable}"]
+    assert "found" in subprocess.check_output(command, cwd=tmp_path, text=True).split()
 
 
 @pytest.mark.slow
