@@ -16,7 +16,9 @@ def pack(state: Any, label: Any = None) -> bytes:
     """`label` is JSON that can be read without loading the rest. Raises TypeError for what it cannot hold."""
     tensors: dict[str, torch.Tensor] = {}
     header = files.HEADER | {"label": label, "tree": _encoded(state, "state", tensors)}
-    return files.sealed(safetensors.torch.save(tensors, {"bgflab": json.dumps(header)}))
+    content = safetensors.torch.save(tensors, {"bgflab": json.dumps(header)})
+    del tensors  # Sealing makes another copy.
+    return files.sealed(content)
 
 
 def unpack(content: bytes) -> Any:

@@ -40,16 +40,21 @@ def damaged(path: Path, reason: object) -> StoreError:
     return StoreError(f"{path} is damaged ({reason}); restore it, or delete it to compute it again")
 
 
-def _checksum(content: bytes, ignored: bytes) -> tuple[bytes, bytes]:
-    """The one that `content` states, and the one that the bytes around it have."""
-    if not (stated := _CHECKSUM.search(content)):
-        return b"", b"none"
-    others = (content[: stated.start(1)] + content[stated.end(1) :]).translate(None, ignored)
-    return stated[1], b"%08x" % zlib.crc32(others)
+def _around(stated: re.Match[bytes]) -> tuple[memoryview, memoryview]:
+    """Views, since a checkpoint can take a gigabyte."""
+    content = memoryview(stated.string)
+    return content[: stated.start(1)], content[stated.end(1) :]
+
+
+def _true_checksum(stated: re.Match[bytes], ignored: bytes) -> bytes:
+    before, after = (bytes(part).translate(None, ignored) if ignored else part for part in _around(stated))
+    return b"%08x" % zlib.crc32(after, zlib.crc32(before))
 
 
 def sealed(content: bytes, ignored: bytes = b"") -> bytes:
-    return _CHECKSUM.sub(b"crc32:" + _checksum(content, ignored)[1], content, count=1)
+    stated = _CHECKSUM.search(content)
+    assert stated
+    return _true_checksum(stated, ignored).join(_around(stated))
 
 
 def require_known_format(header: Any, path: Path) -> None:
@@ -62,7 +67,9 @@ def require_known_format(header: Any, path: Path) -> None:
 
 
 def require_intact(content: bytes, header: dict[str, Any], path: Path, ignored: bytes = b"") -> None:
-    if not format_1.wrote(header) and len(set(_checksum(content, ignored))) > 1:
+    if format_1.wrote(header):
+        return
+    if not (stated := _CHECKSUM.search(content)) or stated[1] != _true_checksum(stated, ignored):
         raise damaged(path, "its checksum does not match")
 
 
