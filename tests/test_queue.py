@@ -95,6 +95,25 @@ def test_a_sweep_out_of_time_checkpoints_and_later_ends_the_same(tmp_path):
     assert results_in(tmp_path / "cut") == results_in(tmp_path / "whole")
 
 
+@pytest.mark.parametrize(
+    ("every", "checkpoint_bytes", "seconds"),
+    [(None, 10**6, [3, 60]), (None, 9 * 10**8, [300, 300]), (20, 9 * 10**8, [3, 20]), (600, 10, [3, 300])],
+)
+def test_a_large_stack_is_checkpointed_less_often_unless_told(every, checkpoint_bytes, seconds, tmp_path):
+    """At the start of a sweep, and after 100 seconds of training."""
+    sweep = Sweep(plan_for(tmp_path, hidden_size=4), "cpu", checkpoint_every=every)
+    assert [sweep._slice_seconds(trained, checkpoint_bytes) for trained in (0, 100)] == seconds
+
+
+def test_a_resumed_stack_trains_for_as_long_as_its_checkpoint_calls_for(tmp_path, monkeypatch):
+    sweep, workers = Sweep(plan_for(tmp_path, hidden_size=4), "cpu", checkpoint_every=0), InProcess()
+    sweep._seconds_left = lambda: 0.5 - len(workers.jobs)
+    sweep.run(workers, progress=False)
+    monkeypatch.setattr("bgflab.runs.sweep._CHECKPOINT_BYTES_PER_SECOND", 1)
+    (job,), _ = sweep_here(plan_for(tmp_path, hidden_size=4))
+    assert job.seconds == len(job.checkpoint) > 60
+
+
 def test_update_size_is_the_distance_that_the_weights_moved(tmp_path):
     sweep_here(plan_for(tmp_path, (UpdateSize(segment=2),), hidden_size=4, steps=5), checkpoint_every=0)
     table = runs.load_measurement(tmp_path, "update_size")

@@ -42,7 +42,9 @@ def sweep(
         bool, typer.Option("--keep-state", help="So that more steps can follow later.")
     ] = False,
     stack_size: Annotated[int | None, typer.Option(help="The most runs to train as one stack.")] = None,
-    checkpoint_every: Annotated[float, typer.Option(metavar="SECONDS")] = 60,
+    checkpoint_every: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="By default 60, or more for a large stack.")
+    ] = None,
     device: Device = "auto",
     cuda_graphs: CudaGraphs = False,
 ) -> None:
@@ -57,7 +59,7 @@ def sweep(
 
     if not (parts := re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", shard)):
         raise InputError(f"shard must look like 2/8, got {shard!r}")
-    if not checkpoint_every >= 0:
+    if checkpoint_every is not None and not checkpoint_every >= 0:
         raise InputError(f"checkpoint-every must be 0 or more seconds, got {checkpoint_every}")
     whole_number("stack-size", 1 if stack_size is None else stack_size)
     cluster, share = None if dry_run else scheduler, (int(parts[1]), int(parts[2]))

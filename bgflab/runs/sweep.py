@@ -20,7 +20,9 @@ from bgflab.runs.workers import Future, Workers
 from bgflab.training.progress import progress_bar
 
 _POLL_SECONDS = 0.2
-_FIRST_SLICE_SECONDS = 3.0
+_FIRST_SLICE_SECONDS, _SLICE_SECONDS = 3.0, 60.0
+_CHECKPOINT_BYTES_PER_SECOND = 3e6
+"""Training waits while a checkpoint goes to the disk and back, so a large one is taken less often."""
 _TRIES_PER_SLICE = 2
 GRACE_SECONDS = 30.0
 """How long after its time limit a sweep still waits for the last checkpoints."""
@@ -42,7 +44,7 @@ class Sweep:
         plan: Plan,
         device: str,
         *,
-        checkpoint_every: float = 60,
+        checkpoint_every: float | None = None,
         keep_weights: bool = True,
         keep_state: bool = False,
         cuda_graphs: bool = False,
@@ -144,18 +146,16 @@ class Sweep:
         work = active.work
         try:
             _, shorter = (0, ()) if work.is_trained or active.step else self.plan.starts(work)
+            checkpoint = None if work.is_trained else self.store.checkpoint(work.stack_id)
             job = Job(
                 specs=tuple(self.plan.specs[key] for key in work.run_ids),
                 measurements=work.measurements,
                 device=self._device,
                 cuda_graphs=self._cuda_graphs,
                 label=work.label,
-                checkpoint=None if work.is_trained else self.store.checkpoint(work.stack_id),
-                # Short slices at first, for an early estimate of the time left.
+                checkpoint=checkpoint,
                 seconds=min(
-                    self._checkpoint_every,
-                    max(_FIRST_SLICE_SECONDS, 3 * active.seconds),
-                    self._seconds_left(),
+                    self._slice_seconds(active.seconds, len(checkpoint or b"")), self._seconds_left()
                 ),
                 starts=tuple(map(self.store.state, shorter)),
                 keeps_state=self._keep_state,
@@ -165,6 +165,13 @@ class Sweep:
         except BaseException:
             active.locks.close()
             raise
+
+    def _slice_seconds(self, seconds_trained: float, checkpoint_bytes: int) -> float:
+        # Short slices at first, for an early estimate of the time left.
+        growing = max(_FIRST_SLICE_SECONDS, 3 * seconds_trained)
+        if self._checkpoint_every is not None:
+            return min(growing, self._checkpoint_every)
+        return max(min(growing, _SLICE_SECONDS), checkpoint_bytes / _CHECKPOINT_BYTES_PER_SECOND)
 
     def _collect(self, interrupted: threading.Event) -> None:
         if not self._active:
