@@ -49,5 +49,6 @@ def sudoku_boards(*questions: Question) -> Figure:
     for axes, question in zip(grid[0], questions, strict=True):
         _draw(axes, question)
     keys = [Patch(color=_TARGET, label="target cell"), Patch(color=_CHECKED, label="cells to check")]
-    figure.legend(handles=keys, loc="outside lower center", ncols=2, frameon=False)
+    keys.append(Patch(color=_DIGIT, label="digit asked about"))
+    figure.legend(handles=keys, loc="outside lower center", ncols=min(3, 1 + len(questions)), frameon=False)
     return figure

@@ -30,17 +30,25 @@ def _without_runs(title: str) -> Figure:
     return figure
 
 
-def _lines(table: pd.DataFrame, x: str, title: str, **facets: Any) -> sns.FacetGrid:
+def _run_column(table: pd.DataFrame) -> str:
+    return "run_id" if "run_id" in table else "seed"
+
+
+def _colours(table: pd.DataFrame) -> dict[str, str]:
     # A categorical column keeps a method's colour in a figure that lacks one before it.
     names = table["optimizer"]
-    colours = palette(names.cat.categories if names.dtype == "category" else names)
+    return palette(names.cat.categories if names.dtype == "category" else names)
+
+
+def _lines(table: pd.DataFrame, x: str, title: str, **facets: Any) -> sns.FacetGrid:
+    colours = _colours(table)
     fitted = table["fitted"] if "fitted" in table else pd.Series(True, table.index)
     grid = sns.relplot(
         table.assign(fitted=fitted, panel=table["panel"].map(_as_text)),
         kind="line",
         x=x,
         y="accuracy",
-        units="run_id" if "run_id" in table else "seed",
+        units=_run_column(table),
         estimator=None,
         hue="optimizer",
         palette=colours,
@@ -68,6 +76,20 @@ def _lines(table: pd.DataFrame, x: str, title: str, **facets: Any) -> sns.FacetG
     return grid
 
 
+def _smoothed(table: pd.DataFrame, evaluations: int) -> pd.DataFrame:
+    """Keeps the single evaluations in the column `raw`."""
+    runs = table.sort_values("step").groupby(["panel", "optimizer", _run_column(table)], observed=True)
+    means = runs["accuracy"].transform(lambda run: run.rolling(evaluations, 1, center=True).mean())
+    return table.assign(raw=table["accuracy"], accuracy=means)
+
+
+def _draw_raw(grid: sns.FacetGrid) -> None:
+    look = {"s": 1, "alpha": 0.25, "linewidths": 0, "zorder": 1}
+    for (row, column, _), rows in grid.facet_data():
+        colours = rows["optimizer"].map(_colours(grid.data))
+        grid.facet_axis(row, column, modify_state=False).scatter(rows["step"], rows["raw"], c=colours, **look)
+
+
 @_styled
 def learning_curves(
     history: pd.DataFrame,
@@ -77,11 +99,13 @@ def learning_curves(
     train_length: int = 40,
     test_length: int = 100,
     by: str | None = None,
+    smooth: int = 1,
 ) -> Figure:
     """`history` holds several runs' histories, with columns `optimizer` and `seed` added.
 
     Columns named `task`, `train_length` and `test_length` stand in for those arguments. Each value of the
-    column `by` gets a row of panels.
+    column `by` gets a row of panels. With `smooth`, a line is the running mean of that many evaluations,
+    and each evaluation is a dot.
     """
     if history.empty:
         return _without_runs(title)
@@ -99,14 +123,10 @@ def learning_curves(
             rows.assign(accuracy=rows["test_accuracy"], panel=f"{heading}Unseen length {tested}"),
         ]
     height = 3.4 if len(panels) == 2 else 2.5
-    grid = _lines(
-        pd.concat(panels, ignore_index=True),
-        "step",
-        title,
-        col_wrap=2,
-        height=height,
-        aspect=WIDTH / 2 / height,
-    )
+    table = _smoothed(pd.concat(panels, ignore_index=True), smooth)
+    grid = _lines(table, "step", title, col_wrap=2, height=height, aspect=WIDTH / 2 / height)
+    if smooth > 1:
+        _draw_raw(grid)
     for axes in grid.axes.flat:
         axes.xaxis.set(
             major_locator=MaxNLocator(5, integer=True), major_formatter=StrMethodFormatter("{x:,.0f}")
