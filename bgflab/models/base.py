@@ -95,7 +95,7 @@ class SequenceModel(Answering):
         self._check(inputs)
         length = inputs.shape[1]
         count = self.task.output_length(length)
-        tokens = self.one_hot(inputs.long()).to(self.readout.weight.dtype)
+        tokens = self.one_hot(inputs.long()).to(next(self.parameters()).dtype)
         if self.answers == "autoregressive" and count > 1:
             if targets is None:
                 return self._generated(tokens, length, count)
@@ -123,7 +123,7 @@ class SequenceModel(Answering):
         """One-hot, in the channels before the blank's."""
         channel = answer + self.vocabulary_size - 1 - self.task.output_size
         vocabulary = torch.arange(self.vocabulary_size, device=answer.device)
-        return (channel[..., None] == vocabulary).to(self.readout.weight.dtype)
+        return (channel[..., None] == vocabulary).to(next(self.parameters()).dtype)
 
     def haiku_names(self) -> dict[str, str]:
         """The name in DeepMind's code of each submodule that has weights, and of each loose parameter."""

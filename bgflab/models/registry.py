@@ -1,5 +1,6 @@
 """Every model: its settings, its readable module and its fast path."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import torch
 
 from bgflab._checks import Component, Options, Registry
-from bgflab.models import call_stack, cellular, deep, memory, recurrent, transformer
+from bgflab.models import as_built, call_stack, cellular, deep, memory, recurrent, transformer
 from bgflab.models.fast import FastPath
 from bgflab.models.fast.cells import FastLSTM, FastRNN
 from bgflab.models.fast.stack import FastStackRNN
@@ -23,14 +24,14 @@ class Architecture(Component):
 
 
 MODELS = Registry[Architecture]("model")
-_TORCH_PARTS = (torch.nn.Sequential, torch.nn.ReLU, torch.nn.LayerNorm, torch.nn.Dropout)
 _FAST_PATHS: dict[type, Callable[[Any], FastPath]] = {}
 
 
 def _register(
     name: str, module: type, options: type[Options], fast: Callable[[Any], FastPath], *aliases: str
 ) -> None:
-    MODELS.add(name, Architecture(name=name, options=options, build=module, has_fast_path=True), *aliases)
+    build = functools.partial(as_built.outlined, module)
+    MODELS.add(name, Architecture(name=name, options=options, build=build, has_fast_path=True), *aliases)
     _FAST_PATHS[module] = fast
 
 
@@ -58,11 +59,6 @@ for _unlisted in (
 
 
 def fast_path(model: torch.nn.Module) -> FastPath | None:
-    """The fast path for models like this one, unless a subclass, a hook or a new part may have changed it."""
+    """The fast path for models like this one, unless a subclass, a hook or an edit may have changed it."""
     make = _FAST_PATHS.get(type(model))
-    is_as_built = all(
-        (type(part) in _TORCH_PARTS or type(part).__module__.startswith("bgflab.models."))
-        and not (part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part))
-        for part in model.modules()
-    )
-    return make(model) if make and is_as_built and model.answers == "blanks" else None
+    return make(model) if make and model.answers == "blanks" and as_built.is_unchanged(model) else None

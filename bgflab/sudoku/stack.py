@@ -19,15 +19,18 @@ from bgflab.training.stack import Stack
 
 
 class SudokuStack(Stack):
-    def __init__(self, model: SudokuTransformer, protocol: Curriculum, cuda_graphs: bool) -> None:
+    def __init__(
+        self, model: SudokuTransformer, protocol: Curriculum, cuda_graphs: bool, as_module: bool
+    ) -> None:
         super().__init__([model], [protocol.seed])
         self.model, self._protocol = model, protocol
-        self._compiled = compiled_sudoku(model)
+        self.as_module = as_module
+        self._compiled = None if as_module else compiled_sudoku(model)
         self.uses_kernels = self._compiled is not None
         self.best_words = (self._compiled or model).best_words
         self._leaves = list(model.parameters())
-        self.uses_graphs = cuda_graphs
-        self._graphed = Graphed(self._pass, [self.gradients]) if cuda_graphs else None
+        self.uses_graphs = cuda_graphs and not as_module
+        self._graphed = Graphed(self._pass, [self.gradients]) if self.uses_graphs else None
         self._synapses = _synaptic.new_state(self.weights) if protocol.synaptic_strength else None
         # Reused, since fresh memory of this size costs more than the arithmetic on it.
         self._task_gradients, self._penalty, self._before = (torch.empty_like(self.weights) for _ in range(3))

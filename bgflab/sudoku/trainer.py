@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 import torch
 
+from bgflab.models.as_built import remove_hooks
 from bgflab.sudoku.exams import SCORES, Exams
 from bgflab.sudoku.language import SKILLS
 from bgflab.sudoku.model import SudokuTransformer
@@ -14,6 +15,7 @@ from bgflab.sudoku.spec import Curriculum, CurriculumSpec
 from bgflab.sudoku.stack import SudokuStack
 from bgflab.tasks import Batch
 from bgflab.training.data import moved, sample_per_run
+from bgflab.training.methods.factories import asks_for_model
 from bgflab.training.randomness import Stream
 from bgflab.training.result import CURVES, Run
 from bgflab.training.trainer import Evaluation, Trainer
@@ -36,7 +38,8 @@ class CurriculumTrainer(Trainer):
     ) -> None:
         model = specs[0].build_model().to(device)
         assert isinstance(model, SudokuTransformer)
-        super().__init__(specs, SudokuStack(model, specs[0].protocol, cuda_graphs))
+        as_module = asks_for_model(specs[0].setup)
+        super().__init__(specs, SudokuStack(model, specs[0].protocol, cuda_graphs, as_module))
         self._ends: list[dict[str, Any]] = []
         """For each finished run."""
         self._fork: dict[str, Any] | None = None
@@ -55,7 +58,8 @@ class CurriculumTrainer(Trainer):
         return self.stack.steps_before + in_last_phase // len(self.specs)
 
     def _begin(self, phase: int) -> None:
-        """Each phase has a new optimizer."""
+        """Each phase has a new optimizer, which sets any hooks anew."""
+        remove_hooks(self.stack.model)
         self._phase, self.taken, self._evaluated_at = phase, 0, 0
         self._spec = self.specs[min(len(self._ends), len(self.specs) - 1)]
         self.stack.steps_before = sum(self.protocol.phase_steps[:phase])

@@ -21,6 +21,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from bgflab.models.as_built import OUTLINE
+
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...), torch.dtype, torch.device)
 # These are part of the benchmark itself, and a run's record keeps their versions.
 _BENCHMARK = ("bgflab", "torch", "numpy")
@@ -47,13 +49,19 @@ def fingerprint(value: Any, with_weights: bool = True) -> str:
     return digest.hexdigest()[:16]
 
 
-def own_modules(value: Any) -> set[str]:
-    """The names of the user's modules that `value` draws on."""
+def reached_from(value: Any) -> dict[int, Any]:
+    """All that `value` draws on, by id."""
     seen: dict[int, Any] = {}
     for _ in _parts(value, seen):
         pass
-    names = {each.__name__ for _, each in seen.values() if isinstance(each, types.ModuleType)}
-    names |= {each.__module__ for _, each in seen.values() if isinstance(each, type | types.FunctionType)}
+    return {key: each for key, (_, each) in seen.items()}
+
+
+def own_modules(value: Any) -> set[str]:
+    """The names of the user's modules that `value` draws on."""
+    reached = reached_from(value).values()
+    names = {each.__name__ for each in reached if isinstance(each, types.ModuleType)}
+    names |= {each.__module__ for each in reached if isinstance(each, type | types.FunctionType)}
     return {name for name in names if name and not _library(name)}
 
 
@@ -104,7 +112,7 @@ def _children(value: Any) -> list[Any]:
     if type(value) in (set, frozenset):
         return sorted(map(fingerprint, value))
     if type(value) in (dict, types.MappingProxyType):
-        return list(value.items())
+        return [(key, item) for key, item in value.items() if not (isinstance(key, str) and key == OUTLINE)]
     if isinstance(value, types.ModuleType):
         return [value.__name__, _library(value.__name__) or _contents(value)]
     if isinstance(value, types.CodeType):

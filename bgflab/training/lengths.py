@@ -11,7 +11,7 @@ import torch
 from bgflab.tasks import Batch, Task
 from bgflab.tasks.base import MaskedBatch
 from bgflab.training.data import TrainingData, moved, sample_per_run
-from bgflab.training.methods.factories import asked_for
+from bgflab.training.methods.factories import asks_for_model
 from bgflab.training.randomness import Stream
 from bgflab.training.result import CURVES, Run
 from bgflab.training.spec import RunSpec
@@ -26,8 +26,7 @@ class LengthTrainer(Trainer):
         first, protocol = specs[0], specs[0].protocol
         self.task, self.seeds = first.training_task, [spec.protocol.seed for spec in specs]
         models = [spec.build_model().to(device) for spec in specs]
-        # An optimizer that has the model may hook into its passes.
-        as_module = first.method.factory is not None and "model" in asked_for(first.method.factory)
+        as_module = asks_for_model(first.setup)
         super().__init__(specs, stack_of(models, self.seeds, self.task, cuda_graphs, as_module))
         self.updater = first.method.updater(self.stack, [spec.setup for spec in specs])
         self.data = TrainingData(

@@ -11,15 +11,16 @@ from torch import nn
 
 from bgflab._checks import GivenOptions, InputError, Options
 from bgflab.models.answers import Answering, Answers, Autoregressive, sequence_vocabulary
+from bgflab.models.as_built import GradientHooks, gradient_hooks
 from bgflab.models.registry import MODELS, Architecture
 from bgflab.tasks import Task
 from bgflab.training.causality import require_causal
-from bgflab.training.fingerprint import fingerprint
+from bgflab.training.fingerprint import fingerprint, reached_from
 from bgflab.training.importing import imported, name_of
 from bgflab.training.methods import METHODS, Method
 from bgflab.training.methods.factories import asked_for, build_optimizers
 from bgflab.training.methods.own import OwnOptimizer
-from bgflab.training.own_tasks import require_same_tokens, task_of
+from bgflab.training.own_tasks import require_fitting
 from bgflab.training.randomness import as_global
 from bgflab.training.spec import RunSpec
 
@@ -31,14 +32,15 @@ def find_architecture(value: Any) -> Architecture:
     value = imported(_DEFAULT_MODEL if value is None else value)
     if not callable(value):
         return MODELS.get(value)
-    is_built = isinstance(value, nn.Module)
-    return Architecture(
-        name=name_of(value),
-        options=GivenOptions,
-        arguments=() if is_built else tuple(name for name in _arguments(value) if name not in _FROM_TASK),
-        fingerprint=fingerprint(value),
-        build=functools.partial(_copied if is_built else _constructed, value),
-    )
+    own = functools.partial(Architecture, name=name_of(value), options=GivenOptions)
+    if not isinstance(value, nn.Module):
+        arguments = tuple(name for name in _arguments(value) if name not in _FROM_TASK)
+        build = functools.partial(_constructed, value)
+        return own(arguments=arguments, fingerprint=fingerprint(value), build=build)
+    if hooks := gradient_hooks(value):
+        build = functools.partial(_copied, value, hooks=hooks)
+        return own(fingerprint=fingerprint([value, hooks]), build=build)
+    return own(fingerprint=fingerprint(value), build=functools.partial(_copied, value))
 
 
 def find_method(value: Any) -> Method:
@@ -66,11 +68,27 @@ def _arguments(factory: Callable[..., Any]) -> tuple[str, ...]:
 
 
 def _copied(
-    model: nn.Module, task: Task, options: Options, generator: torch.Generator | None, answers: Answers
+    model: nn.Module,
+    task: Task,
+    options: Options,
+    generator: torch.Generator | None,
+    answers: Answers,
+    hooks: dict[str, GradientHooks] | None = None,
 ) -> nn.Module:
-    if built_for := task_of(model):
-        require_same_tokens(built_for, task)
-    return _answering(copy.deepcopy(model), task, answers)
+    require_fitting(model, task)
+    twin = _with_hooks(copy.deepcopy(model), hooks or {})
+    if isinstance(twin, Answering) and isinstance(vars(twin).get("task"), Task):
+        vars(twin)["task"] = task
+    return _answering(twin, task, answers)
+
+
+def _with_hooks(model: nn.Module, hooks: dict[str, GradientHooks]) -> nn.Module:
+    for name, (before, after) in hooks.items():
+        for hook in before:
+            model.get_parameter(name).register_hook(hook)
+        for hook in after:
+            model.get_parameter(name).register_post_accumulate_grad_hook(hook)
+    return model
 
 
 def _constructed(
@@ -91,6 +109,9 @@ def _constructed(
         model = factory(**arguments)
     if not isinstance(model, nn.Module):
         raise InputError(f"model {name_of(factory)} must give an nn.Module, got {type(model).__name__}")
+    # Runs that shared a layer, such as a pretrained encoder, would train it for each other.
+    if reached_from([factory, arguments]).keys() & set(map(id, model.parameters())):
+        model = _with_hooks(copy.deepcopy(model), gradient_hooks(model))
     return _answering(model, task, answers)
 
 

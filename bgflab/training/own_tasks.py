@@ -2,13 +2,18 @@
 
 from typing import Any
 
+import torch
 from torch import nn
 
 from bgflab import tasks
 from bgflab._checks import InputError, whole_number
+from bgflab.models.answers import Answering
 from bgflab.tasks.confounds import LabelCue
 from bgflab.training.fingerprint import fingerprint
 from bgflab.training.importing import imported
+from bgflab.training.scoring import copy_of
+
+_LENGTH = 11
 
 
 def find_task(value: Any) -> tasks.Task:
@@ -65,13 +70,24 @@ def task_for(model: nn.Module, task: Any) -> tasks.Task:
     chosen = find_task(built_for if task is None else task)
     if isinstance(built_for, LabelCue) and not isinstance(chosen, LabelCue):
         chosen = LabelCue(chosen, 0)
-    if built_for is not None:
-        require_same_tokens(built_for, chosen)
+    require_fitting(model, chosen)
     return chosen
 
 
-def require_same_tokens(built_for: tasks.Task, task: tasks.Task) -> None:
-    first, second = ((t.input_size, t.output_size, t.output_length(11)) for t in (built_for, task))
-    if first != second:
+def require_fitting(model: nn.Module, task: tasks.Task) -> None:
+    if (built_for := task_of(model)) is None:
+        return
+    first, second = ((t.input_size, t.output_size, t.output_length(_LENGTH)) for t in (built_for, task))
+    if first != second and (isinstance(model, Answering) or not _was_refitted(model, task)):
         names = [t.name + " with a label cue" * isinstance(t, LabelCue) for t in (built_for, task)]
         raise InputError(f"the model was built for {names[0]}, whose tokens do not fit {names[1]}")
+
+
+@torch.no_grad()
+def _was_refitted(model: nn.Module, task: tasks.Task) -> bool:
+    """A user's model may have been given new layers. On a GPU, a token out of range would be fatal."""
+    try:
+        logits = copy_of(model).cpu().eval()(torch.full((1, _LENGTH), task.input_size - 1))
+    except (IndexError, RuntimeError):
+        return False
+    return bool(logits.shape[-1] == task.output_size == logits.numel() / task.output_length(_LENGTH))

@@ -39,6 +39,8 @@ class Stack(ABC):
     """
 
     uses_kernels = uses_graphs = False
+    as_module = False
+    """Whether a pass is that of a plain training loop, with every hook."""
     examples_per_pass: int | None = None
     """A larger batch has its gradient accumulated."""
     may_round = False
@@ -47,6 +49,8 @@ class Stack(ABC):
     def __init__(self, models: Sequence[nn.Module], seeds: Sequence[int]) -> None:
         self.models, self.seeds = models, seeds
         self.gradient_evaluations = self.gradient_examples = 0
+        self.reached: set[int] = set()
+        """With `as_module`: the ids of the parameters that have had a gradient since this was cleared."""
         trained = {name: p for name, p in models[0].named_parameters() if p.requires_grad}
         if any(map(nn.parameter.is_lazy, trained.values())):
             raise InputError(f"{type(models[0]).__name__} has lazy layers; give them their input sizes")
@@ -161,9 +165,18 @@ class Stack(ABC):
 
     def _store_gradients(self, logits: Tensor, batch: Batch, leaves: Sequence[Tensor]) -> Tensor:
         found = predicted(logits.to(self.weights.dtype) if self.may_round else logits, batch)
-        gradients = torch.autograd.grad(found.loss.sum(), leaves, materialize_grads=True)
+        if self.as_module:
+            gradients = self._through_backward(found.loss.sum(), leaves)
+        else:
+            gradients = list(torch.autograd.grad(found.loss.sum(), leaves, materialize_grads=True))
         self.layout.fill_(self.gradients, [each.to_dense() for each in gradients])
         return found.scores(batch)
+
+    def _through_backward(self, loss: Tensor, leaves: Sequence[Tensor]) -> list[Tensor]:
+        self.models[0].zero_grad()
+        loss.backward()
+        self.reached |= {id(each) for each in leaves if each.grad is not None}
+        return [torch.zeros_like(each) if each.grad is None else each.grad for each in leaves]
 
 
 class FastStack(Stack):
@@ -230,6 +243,8 @@ class _CompiledStack(Stack):
 
 class _SingleModule(Stack):
     """Any `nn.Module`, as a stack of one. It keeps its own memory, which cuDNN's RNNs lay out and move."""
+
+    as_module = True
 
     def __init__(self, models: Sequence[nn.Module], seeds: Sequence[int], classes: int) -> None:
         self._model, self._classes = models[0].train(), classes

@@ -11,6 +11,7 @@ from bgflab._checks import InputError
 from bgflab.models.answers import Autoregressive
 from bgflab.optim import LPFSGD, SWAD, SynapticIntelligence
 from bgflab.optim._wrapper import Wrapper
+from bgflab.training.fingerprint import reached_from
 from bgflab.training.methods.base import Setup
 from bgflab.training.randomness import Stream, as_global, generator
 
@@ -22,6 +23,11 @@ def asked_for(factory: Callable[..., Any]) -> list[str]:
     parameters = list(inspect.signature(factory).parameters.values())
     others = (each for each in parameters[1:] if each.name in _OFFERED and each.default is each.empty)
     return [each.name for each in (*parameters[:1], *others)]
+
+
+def asks_for_model(setup: Setup) -> bool:
+    """Such an optimizer may hook into the model's passes, so they have to be the module's own."""
+    return setup.factory is not None and "model" in asked_for(setup.factory)
 
 
 def require_arguments(setup: Setup) -> None:
@@ -55,12 +61,25 @@ def build_optimizers(setup: Setup, model: nn.Module) -> list[Any]:
     for each in optimizers:
         _require_steppable(setup, each)
     held = [{id(p) for group in each.param_groups for p in group["params"]} for each in optimizers]
+    if set().union(*held) - set(map(id, model.parameters())):
+        _require_linked(setup, optimizers, named)
     for name, parameter in named:
         if (owners := sum(id(parameter) in each for each in held)) > 1:
             raise InputError(f"{setup.name} gives {name} to more than one optimizer")
         if not owners and offered.keys() & {first, *others}:
             raise InputError(f"{setup.name} gives {name} to no optimizer; to freeze it, give it an lr of 0")
     return optimizers
+
+
+def _require_linked(setup: Setup, optimizers: list[Any], named: list[tuple[str, nn.Parameter]]) -> None:
+    """Other tensors may be an optimizer's master copies, but then it still refers to the model's."""
+    reached = reached_from(list(map(vars, optimizers)))
+    for name, parameter in named:
+        if id(parameter) not in reached:
+            raise InputError(
+                f"{setup.name} holds another model's parameters, and not this one's {name}. A run trains its "
+                "own copy of the model; to get that, call the function's first argument model"
+            )
 
 
 def _require_steppable(setup: Setup, optimizer: Any) -> None:

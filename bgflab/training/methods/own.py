@@ -98,6 +98,7 @@ class OwnOptimizer(Updater):
                 stack.adopt_parameters()
                 if optimizer is not self.optimizers[-1]:
                     evaluated_at.copy_(stack.weights)
+        stack.reached.clear()
 
     @contextmanager
     def _rates_at(self, step: int) -> Iterator[None]:
@@ -120,7 +121,8 @@ class OwnOptimizer(Updater):
             self.clip_gradients()
         # Copies, since optimizers may keep or overwrite what they are given.
         for parameter, view in zip(self._parameters, self._gradients, strict=True):
-            parameter.grad = view.clone()
+            is_unused = self.stack.as_module and id(parameter) not in self.stack.reached
+            parameter.grad = None if is_unused else view.clone()
 
     @contextmanager
     def final_weights(self) -> Iterator[None]:
