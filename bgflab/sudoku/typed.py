@@ -28,6 +28,8 @@ def read_board(board: Any) -> Tokens:
     rows = _rows(board)
     marks = [mark for row in rows for mark in row]
     size = len(rows) if len(rows) in SIZES else round(len(marks) ** 0.5)
+    if len(widths := set(map(len, rows))) == 1 and (width := widths.pop()) in SIZES and len(rows) != width:
+        raise InputError(f"the board has {len(rows)} rows of {width} cells, and needs {width} rows")
     # Several lines are rows, unless each holds a few whole ones.
     for number, row in enumerate(rows if len(rows) == size and size in SIZES else [], start=1):
         if len(row) != size:
@@ -78,12 +80,24 @@ def _mark(cell: Any) -> str:
     return "0" if text.lower() in ("", "nan") or _DASHES.fullmatch(text) else text
 
 
+def _is_square(rows: list[list[str]]) -> bool:
+    return len(rows) in SIZES and all(len(row) == len(rows) for row in rows)
+
+
+def _rows_within(text: str) -> list[list[str]]:
+    """Rows that share a line. Told apart, one that is too short cannot make up for one too long."""
+    for between in (r"[/\n]", r"[;\n]", r"\]", r"[|\n]", r"[,\n]", r"\s"):
+        rows = [marks for part in re.split(between, text) if (marks := list(_SEPARATORS.sub("", part)))]
+        if len(rows) in SIZES and sum(map(len, rows)) == len(rows) ** 2:
+            return rows
+    return []
+
+
 def _spreadsheet_rows(lines: list[str]) -> list[list[str]]:
     """Only a square of fields counts, since there an empty one is surely a blank."""
     for delimiter in "\t,;":
         rows = [list(map(_mark, row)) for row in csv.reader(lines, delimiter=delimiter) if len(row) > 1]
-        is_square = len(rows) in SIZES and all(len(row) == len(rows) for row in rows)
-        if is_square and all(len(mark) == 1 for row in rows for mark in row):
+        if _is_square(rows) and all(len(mark) == 1 for row in rows for mark in row):
             return rows
     return []
 
@@ -91,9 +105,11 @@ def _spreadsheet_rows(lines: list[str]) -> list[list[str]]:
 def _typed_rows(lines: list[str]) -> list[list[str]]:
     """Dashes are rules where the board has another sign for a blank, and otherwise blanks."""
     rows = [marks for line in lines if (marks := list(_SEPARATORS.sub("", line)))]
-    is_full = len(rows) in SIZES and all(len(row) == len(rows) for row in rows)
-    if is_full or any(mark in _BLANKS for row in rows for mark in row):
-        return rows
+    unruled = [row for row in rows if set(row) != {"_"}]
+    if _is_square(unruled) and not any("_" in row for row in unruled):
+        return unruled
+    if _is_square(rows) or any(mark in _BLANKS for row in rows for mark in row):
+        return rows if len(rows) in SIZES else _rows_within("\n".join(lines)) or rows
     rows = [list(_SEPARATORS.sub("", _DASHES.sub(".", line))) for line in lines if not set(line) & set("+=")]
     with_digits = [row for row in rows if set(row) - {"."}]
     width = max(map(len, with_digits), default=0)

@@ -22,6 +22,9 @@ ASKED = {"digit": 2, "cell": (1, 2), "house": "row"}
         "1 . | . .\n. . | . 2\n----+----\n. . | 4 .\n. 3 | . .",
         "┌──┬──┐\n│1·│··│\n│··│·2│\n├──┼──┤\n│··│4·│\n│·3│··│\n└──┴──┘",
         "1___ ___2\n__4_ _3__",
+        "1 . | . .\n. . | . 2\n____|____\n. . | 4 .\n. 3 | . .",
+        "____\n1...\n...2\n____\n..4.\n.3..\n____",
+        "1.|.. ..|.2 ..|4. .3|..",
         "\uff11000\t0002\u00a00040 0300",
         str(ROWS),
         ROWS,
@@ -78,7 +81,14 @@ def test_a_printed_six_by_six_board_reads_back():
         ("1... ...2 ..4. 13..", {}, "row 4, column 1 repeats the 1 of row 1, column 1, in the same column"),
         ("1... .1.2 ..4. .3..", {}, "row 2, column 2 repeats the 1 of row 1, column 1, in the same box"),
         ("1...\n..2\n..4..\n.3..", {}, "row 2 needs 4 cells and has 3"),
-        ("1...\n...2\n..4.", {}, "has 12 cells"),
+        *[
+            (between.join(["1...", "..2", "..4.", ".3..."]), {}, "row 2 needs 4 cells and has 3")
+            for between in (" ", "/", " / ", ";", ", ", "|", "], [")
+        ],
+        ("1... ..2\n..4. .3...", {}, "row 2 needs 4 cells and has 3"),
+        ("1.....\n...2..\n..4...\n.3....", {}, "4 rows of 6 cells, and needs 6 rows"),
+        ("1___\n___2\n____\n__4_\n_3__", {}, "has 5 rows of 4 cells"),
+        ("1...\n...2\n..4.", {}, "has 3 rows of 4 cells, and needs 4 rows"),
         (ROWS, {"cell": {1, 2}}, "a cell is"),
         ("12.. ...3 ...4 ....", {}, "row 1, column 4 can take no digit"),
         ("." * 81, {}, "81 cells, and needs 16 for 4×4 or 36 for 6×6"),
