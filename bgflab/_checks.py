@@ -85,6 +85,9 @@ class Options(pydantic.BaseModel):
         annotation = cls.model_fields[str(info.field_name)].annotation
         if isinstance(value, bool) and annotation is not bool:
             raise ValueError("should not be true or false")
+        # pydantic would read "0-4" as -4.
+        if annotation is int and isinstance(value, str) and re.fullmatch(r"\d+ *(-|:|\.\.) *\d+", value):
+            raise ValueError("should be a number or a list of them, and not a range")
         # TOML and the command line have no None.
         if isinstance(value, str) and value.lower() == "none" and type(None) in get_args(annotation):
             return None

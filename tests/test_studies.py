@@ -221,3 +221,13 @@ def test_missing_runs_give_the_command_that_makes_them(smoke_store, tmp_path):
 
 def test_committed_results_stay_small():
     assert 0 < sum(file.stat().st_size for file in (ROOT / "data/results/runs").iterdir()) < 25e6
+
+
+@pytest.mark.parametrize(
+    ("setting", "scale", "message"),
+    [("steps = 3000", "smoke", r"has no \[scale.smoke\]"), ('seed = "0-4"', None, "not a range, got '0-4'")],
+)
+def test_a_sweep_file_is_not_run_as_something_else(tmp_path, setting, scale, message):
+    (path := tmp_path / "mine.toml").write_text(f'task = "PC"\n{setting}')
+    with pytest.raises(ValueError, match=message):
+        studies.load(str(path), scale, store=tmp_path)

@@ -51,10 +51,12 @@ class Study:
     file: str = ""
 
     def at(self, scale: str | None = None) -> Experiment:
-        """The first stage. A sweep file without scales runs as written, and `scale` only labels its runs."""
+        """The first stage. To a sweep file without scales, `laptop` and `paper` are only labels."""
         label = self.default_scale if scale is None else fold(str(scale))
         if label not in (*SCALES, self.default_scale):
             raise unknown("scale", scale, SCALES)
+        if self.file and label == "smoke" and label not in self.scales:
+            raise NoSuchRuns(f"{self.file} has no [scale.smoke]; add one that sets a few steps")
         if label not in self.scales and list(self.scales) != [CUSTOM]:
             raise NoSuchRuns(f"{self.name} has no scale {label!r}, only {', '.join(self.scales)}")
         chosen = self.scales.get(label) or self.scales[CUSTOM]
