@@ -1,6 +1,8 @@
 """What people do to a model in plain PyTorch has the same effect here."""
 
 import copy
+import functools
+import pickle
 
 import pytest
 import torch
@@ -138,18 +140,76 @@ def test_reentrant_checkpointing_changes_nothing():
     assert torch.equal(weights_of(train(saving).model), weights_of(train(plain).model))
 
 
-def test_runs_do_not_train_a_shared_layer_for_each_other():
-    pretrained = GRU(2, 2).gru
-    before = weights_of(pretrained)
+@pytest.mark.parametrize("shared", ["layer", "tensor", "cached layer", "statistics"])
+def test_runs_do_not_train_shared_weights_for_each_other(shared):
+    pretrained = GRU(2, 2)
+    pretrained.head.requires_grad_(False)
+    before, load = copy.deepcopy(pretrained.state_dict()), functools.cache(lambda: GRU(2, 2).gru)
 
     def network():
         model = GRU(2, 2)
-        model.gru = pretrained
+        if shared == "tensor":
+            model.embedding = nn.Embedding.from_pretrained(pretrained.embedding.weight.data, freeze=False)
+        elif shared == "statistics":
+            model.head = pretrained.head
+        else:
+            model.gru = pretrained.gru if shared == "layer" else load()
         return model
 
     _, second = bgflab.train_many("PC", network, "adam", seed=[0, 1], **QUICK | ON_CPU)
-    assert torch.equal(weights_of(pretrained), before)
+    torch.testing.assert_close(pretrained.state_dict(), before, rtol=0, atol=0)
     assert torch.equal(weights_of(second.model), weights_of(train(network, seed=1).model))
+
+
+class Steered(GRU):
+    def __init__(self):
+        super().__init__(2, 2)
+        self.shift = nn.Parameter(torch.zeros(2))
+        self.shift.is_shift = True
+        self.head.register_forward_hook(lambda _, __, output: output + self.shift)
+
+
+def test_a_copy_keeps_tags_and_its_hooks_use_its_own_weights():
+    def tagged_only(params):
+        return torch.optim.SGD([each for each in params if hasattr(each, "is_shift")], 0.1)
+
+    model = Steered()
+    first = train(model, tagged_only).model
+    second = train(first, tagged_only).model
+    assert not model.shift.any()
+    assert first.shift.all()
+    assert (second.shift != first.shift).all()
+
+
+def test_a_model_with_a_wrapped_forward_trains():
+    plain, wrapped = built(), built()
+    plain.register_forward_hook(lambda *_: None)
+    wrapped.forward = torch.compile(wrapped.forward, backend="eager")
+    torch.testing.assert_close(weights_of(train(wrapped).model), weights_of(train(plain).model))
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm:FutureWarning")
+def test_a_built_model_with_a_computed_weight_trains():
+    model = built()
+    nn.utils.weight_norm(model.readout)
+    assert not torch.equal(train(model).model.readout.weight_g, model.readout.weight_g)
+
+
+def test_a_layer_hears_that_an_evaluation_is_over():
+    class Pausing(nn.Linear):
+        def train(self, mode=True):
+            self.scale = 1 if mode else 0
+            return super().train(mode)
+
+        def forward(self, inputs):
+            return self.scale * super().forward(inputs)
+
+    model = built()
+    model.readout = Pausing(16, 2)
+    often, once = (train(model, eval_every=every).model for every in (2, QUICK["steps"]))
+    assert torch.equal(weights_of(often), weights_of(once))
+    bgflab.evaluate(model.train(), 5)
+    assert model.readout.scale == 1
 
 
 @pytest.mark.parametrize(
@@ -158,6 +218,8 @@ def test_runs_do_not_train_a_shared_layer_for_each_other():
         ("transformer_none", lambda model: setattr(model.layers[0].dropout, "p", 0.5)),
         ("transformer_none", lambda model: setattr(model.layers[0].attention_norm, "eps", 1.0)),
         ("transformer_none", lambda model: model.layers.append(model.layers[0])),
+        ("transformer_alibi", lambda model: setattr(model.layers[1].attention, "encoding", "none")),
+        ("stack_rnn", lambda model: setattr(model, "rewritten", lambda memory, *_: memory)),
         ("tape_rnn", lambda model: model.value.append(nn.ReLU())),
         ("rnn", lambda model: setattr(model.readout, "bias", None)),
         ("rnn", lambda model: setattr(model, "readout", nn.Sequential(nn.Dropout(), model.readout))),
@@ -185,3 +247,8 @@ def test_a_model_goes_on_to_another_task_once_its_layers_fit():
     assert len(bgflab.evaluate(model, 5, task="CN")) == 1
     assert train(model, task="CN").model(tasks.get("CN").sample(4, 6).inputs).shape[-1] == 5
     assert train(built(), task="EP").model.task.name == "even_pairs"
+
+
+@pytest.mark.parametrize("name", models.names())
+def test_an_unedited_model_keeps_its_fast_path(name):
+    assert fast_path(pickle.loads(pickle.dumps(built(name))).double().eval())

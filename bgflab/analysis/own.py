@@ -12,8 +12,8 @@ from torch import nn
 from bgflab._checks import InputError
 from bgflab.runs.measurement import SOURCE, Measurement, Table
 from bgflab.runs.reading import digest_of_file, files_read
+from bgflab.training.copying import copy_of
 from bgflab.training.metrics import OwnFunction
-from bgflab.training.scoring import copy_of
 from bgflab.training.spec import RunSpec
 
 

@@ -16,12 +16,13 @@ from bgflab.models.compiled import WEIGHTS_FOR_THREADS
 from bgflab.runs.measurement import Measurement, Table
 from bgflab.tasks import Batch, Task
 from bgflab.tasks.base import MaskedBatch
+from bgflab.training.copying import copy_of
 from bgflab.training.data import moved, sample_per_run
 from bgflab.training.devices import plain_modes, single_threaded
 from bgflab.training.own_tasks import task_for
 from bgflab.training.protocol import Protocol
 from bgflab.training.randomness import Stream, generator
-from bgflab.training.scoring import copy_of, evaluating, module_logits, predicted, score_model
+from bgflab.training.scoring import evaluating, module_logits, predicted, score_model
 from bgflab.training.spec import RunSpec
 
 _EXAMPLES_PER_PASS = 128

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from bgflab.tasks import Task
+from bgflab.training.copying import copy_of
 from bgflab.training.data import moved, sample_per_run
 from bgflab.training.randomness import Stream, generator
-from bgflab.training.scoring import copy_of, score_model
+from bgflab.training.scoring import score_model
 
 _TRAINING_LENGTHS, _EXAMPLES = 4, 64
 

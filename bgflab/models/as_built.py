@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 OUTLINE = "_bgflab_outline"
-_MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 GradientHooks = tuple[list[Callable[..., Any]], list[Callable[..., Any]]]
 """Those of `register_hook`, and those of `register_post_accumulate_grad_hook`."""
@@ -19,9 +19,7 @@ def outlined(build: Callable[..., nn.Module], *arguments: Any) -> nn.Module:
 
 
 def is_unchanged(model: nn.Module) -> bool:
-    is_hooked = any(
-        "forward" in vars(part) or any(map(vars(part).get, _MODULE_HOOKS)) for part in model.modules()
-    )
+    is_hooked = any(vars(part)[kind] for part in model.modules() for kind in MODULE_HOOKS)
     return not is_hooked and not gradient_hooks(model) and vars(model).get(OUTLINE) == _outline(model)
 
 
@@ -37,7 +35,7 @@ def gradient_hooks(model: nn.Module) -> dict[str, GradientHooks]:
 
 def remove_hooks(model: nn.Module) -> None:
     for part in model.modules():
-        for kind in _MODULE_HOOKS:
+        for kind in MODULE_HOOKS:
             vars(part)[kind].clear()
     for parameter in model.parameters():
         for hooks in filter(None, (parameter._backward_hooks, parameter._post_accumulate_grad_hooks)):
@@ -47,5 +45,11 @@ def remove_hooks(model: nn.Module) -> None:
 def _outline(model: nn.Module) -> str:
     """A tied weight is listed only once, so it shows too."""
     parts = model.named_modules(remove_duplicate=False)
-    layers = [(name, type(part), part.extra_repr()) for name, part in parts]
+    layers = [(name, type(part), type(part).forward.__module__, _settings(part)) for name, part in parts]
     return repr([layers, [(name, each.shape) for name, each in model.named_parameters()]])
+
+
+def _settings(part: nn.Module) -> dict[str, Any]:
+    return {
+        name: each for name, each in vars(part).items() if name[0] != "_" and name not in ("training", "task")
+    }

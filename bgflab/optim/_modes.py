@@ -34,6 +34,19 @@ def restoring(tensors: Sequence[Tensor]) -> Iterator[None]:
         torch.clear_autocast_cache()
 
 
+@contextmanager
+def in_mode(model: nn.Module, training: bool) -> Iterator[None]:
+    """Each layer goes back through `train`, which it may override, as one that merges an adapter does."""
+    modes = {module: module.training for module in model.modules()}
+    model.train(training)
+    try:
+        yield
+    finally:
+        for module, mode in modes.items():
+            if module.training != mode:
+                module.train(mode)
+
+
 def _tracking_layers(model: nn.Module | None) -> list[Any]:
     layers = () if model is None else model.modules()
     return [layer for layer in layers if getattr(layer, "track_running_stats", False)]
@@ -63,18 +76,16 @@ def refit_statistics(model: nn.Module, batches: Iterable[Any]) -> None:
     """Makes the running statistics the mean of those that training would see in `batches`."""
     if not (layers := _tracking_layers(model)):
         return
-    modes, momenta = {each: each.training for each in model.modules()}, [each.momentum for each in layers]
+    momenta = [each.momentum for each in layers]
     device, count = next(model.parameters()).device, 0
     try:
-        model.train()
-        for count, batch in enumerate(batches, start=1):
-            for layer in layers:
-                layer.momentum = 1 / count
-            model((batch[0] if isinstance(batch, list | tuple) else batch).to(device))
+        with in_mode(model, training=True):
+            for count, batch in enumerate(batches, start=1):
+                for layer in layers:
+                    layer.momentum = 1 / count
+                model((batch[0] if isinstance(batch, list | tuple) else batch).to(device))
     finally:
         for layer, momentum in zip(layers, momenta, strict=True):
             layer.momentum = momentum
-        for module, mode in modes.items():
-            module.training = mode
     if not count:
         raise ValueError("batches is empty, so the running statistics cannot be refitted")

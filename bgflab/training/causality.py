@@ -6,8 +6,9 @@ from torch import nn
 from bgflab._checks import InputError
 from bgflab.models.answers import Answering, logits_by_position
 from bgflab.tasks import Task
+from bgflab.training.copying import copy_of
 from bgflab.training.randomness import as_global
-from bgflab.training.scoring import copy_of, evaluating
+from bgflab.training.scoring import evaluating
 
 
 @torch.no_grad()

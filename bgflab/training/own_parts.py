@@ -1,6 +1,5 @@
 """Accepts a user's own model or optimizer wherever a name is accepted."""
 
-import copy
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -15,12 +14,13 @@ from bgflab.models.as_built import GradientHooks, gradient_hooks
 from bgflab.models.registry import MODELS, Architecture
 from bgflab.tasks import Task
 from bgflab.training.causality import require_causal
-from bgflab.training.fingerprint import fingerprint, reached_from
+from bgflab.training.copying import copy_of, share_weights
+from bgflab.training.fingerprint import fingerprint
 from bgflab.training.importing import imported, name_of
 from bgflab.training.methods import METHODS, Method
 from bgflab.training.methods.factories import asked_for, build_optimizers
 from bgflab.training.methods.own import OwnOptimizer
-from bgflab.training.own_tasks import require_fitting
+from bgflab.training.own_tasks import label_of, require_fitting
 from bgflab.training.randomness import as_global
 from bgflab.training.spec import RunSpec
 
@@ -76,8 +76,9 @@ def _copied(
     hooks: dict[str, GradientHooks] | None = None,
 ) -> nn.Module:
     require_fitting(model, task)
-    twin = _with_hooks(copy.deepcopy(model), hooks or {})
-    if isinstance(twin, Answering) and isinstance(vars(twin).get("task"), Task):
+    twin = _with_hooks(copy_of(model), hooks or {})
+    earlier = vars(twin).get("task")
+    if isinstance(twin, Answering) and isinstance(earlier, Task) and label_of(earlier) != label_of(task):
         vars(twin)["task"] = task
     return _answering(twin, task, answers)
 
@@ -107,11 +108,13 @@ def _constructed(
         raise InputError(f"cannot build {name_of(factory)}: {error}") from None
     with as_global(generator or torch.Generator(), torch.device("cpu")):
         model = factory(**arguments)
+    with as_global(torch.Generator(), torch.device("cpu")):
+        another = factory(**arguments)
     if not isinstance(model, nn.Module):
         raise InputError(f"model {name_of(factory)} must give an nn.Module, got {type(model).__name__}")
     # Runs that shared a layer, such as a pretrained encoder, would train it for each other.
-    if reached_from([factory, arguments]).keys() & set(map(id, model.parameters())):
-        model = _with_hooks(copy.deepcopy(model), gradient_hooks(model))
+    if share_weights(model, another):
+        model = _with_hooks(copy_of(model), gradient_hooks(model))
     return _answering(model, task, answers)
 
 

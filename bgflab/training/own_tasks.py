@@ -9,9 +9,9 @@ from bgflab import tasks
 from bgflab._checks import InputError, whole_number
 from bgflab.models.answers import Answering
 from bgflab.tasks.confounds import LabelCue
+from bgflab.training.copying import copy_of
 from bgflab.training.fingerprint import fingerprint
 from bgflab.training.importing import imported
-from bgflab.training.scoring import copy_of
 
 _LENGTH = 11
 

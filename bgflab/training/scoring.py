@@ -1,8 +1,7 @@
 """A model's loss and answers on a batch, in bounded memory at any length."""
 
-import copy
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import torch
@@ -13,6 +12,7 @@ from bgflab.models.answers import is_autoregressive
 from bgflab.models.compiled import Runs, compiled_path
 from bgflab.models.registry import fast_path
 from bgflab.models.transformer import Transformer
+from bgflab.optim._modes import in_mode
 from bgflab.tasks import Batch
 from bgflab.tasks.base import MaskedBatch
 
@@ -81,25 +81,8 @@ def predicted_in_parts(
     return Prediction(torch.stack(losses).sum(dim=0), torch.cat([each.guesses for each in found], dim=1))
 
 
-@contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
-
-
-def copy_of(model: nn.Module) -> nn.Module:
-    """A copy whose parameters own their memory. A plain deep copy would take a whole stack's along."""
-    copies = {id(p): nn.Parameter(p.detach().clone(), p.requires_grad) for p in model.parameters()}
-    twin = copy.deepcopy(model, copies)
-    for layer in twin.modules():
-        if isinstance(layer, nn.RNNBase):
-            layer.flatten_parameters()
-    return twin
+def evaluating(model: nn.Module) -> AbstractContextManager[None]:
+    return in_mode(model, training=False)
 
 
 def guessed_floats(model: nn.Module, batch: Batch) -> int:

@@ -17,10 +17,10 @@ from bgflab.optim._modes import refit_statistics, running_statistics
 from bgflab.tasks import Batch
 from bgflab.tasks.base import Task
 from bgflab.training._graphs import Graphed
+from bgflab.training.copying import copy_of
 from bgflab.training.layout import Layout
 from bgflab.training.randomness import Stream, as_global, generator
 from bgflab.training.scoring import (
-    copy_of,
     module_logits,
     parts_of,
     predicted,
